@@ -4,7 +4,9 @@
  * index, `all` for every card, or CARD.N for a MIG instance. A key that is missing is 0 or empty.
  *
  *   node      cards N, driver TEXT, start_ms N, init_error CODE, chatter 1, crash 1,
- *             hang 1 (for as long as the file says so)
+ *             hang 1 (for as long as the file says so),
+ *             device_files DIR (only the cards whose DIR/nvidiaMINOR can be opened are seen, numbered
+ *             from 0, as under a device cgroup; subjects in this file keep the node's numbers)
  *   a card    name TEXT, uuid TEXT, memory_mib N, minor N, persistence 1, socket N, switch N (from 1),
  *             nvlinks PEER... (an index or `switch` for each link), mig 1, watts N,
  *             pids PID..., mps_pids PID..., ecc_errors N, remap_pending 1, remap_failed 1,

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "abi.h"
 #include "description.h"
+#include <errno.h>
 #include <signal.h>
 #include <time.h>
 
@@ -40,6 +41,32 @@ static nvmlPciInfo_t address(int card) {
     return pci;
 }
 
+static unsigned minor_number(int card) {
+    const char *given = text(handle(card, 0)->subject, "minor");
+    return *given ? (unsigned)atoi(given) : (unsigned)card;
+}
+
+/* A device file with no driver behind it counts: the kernel checks permission before it looks for one. */
+static int may_open(int card) {
+    const char *folder = text("node", "device_files");
+    if (!*folder) return 1;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/nvidia%u", folder, minor_number(card));
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file >= 0) close(file);
+    return file >= 0 || errno == ENXIO || errno == ENODEV;
+}
+
+/* The cards that this process sees, by the index that it knows them by. */
+static int seen_cards[MOST_CARDS];
+static unsigned seen_count;
+
+static void find_cards(void) {
+    seen_count = 0;
+    for (unsigned card = 0; card < number("node", "cards") && card < MOST_CARDS; card++)
+        if (may_open(card)) seen_cards[seen_count++] = card;
+}
+
 nvmlReturn_t nvmlInit_v2(void) {
     if (!read_description()) return NVML_ERROR_DRIVER_NOT_LOADED;
     record("inits");
@@ -52,6 +79,7 @@ nvmlReturn_t nvmlInit_v2(void) {
     while (number("node", "hang") && read_description()) usleep(10000);
     unsigned delay = number("node", "start_ms");
     nanosleep(&(struct timespec){delay / 1000, delay % 1000 * 1000000L}, NULL);
+    find_cards();
     return number("node", "init_error");
 }
 
@@ -62,13 +90,13 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
-    *count = number("node", "cards");
+    *count = seen_count;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
-    if (index >= number("node", "cards") || index >= MOST_CARDS) return NVML_ERROR_INVALID_ARGUMENT;
-    *device = handle(index, 0);
+    if (index >= seen_count) return NVML_ERROR_INVALID_ARGUMENT;
+    *device = handle(seen_cards[index], 0);
     if (number((*device)->subject, "forbidden")) return NVML_ERROR_NO_PERMISSION;
     return number((*device)->subject, "lost") == 1 ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
@@ -97,7 +125,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
 }
 
 nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned *minor) {
-    ANSWER(device, minor, *text(device->subject, "minor") ? number(device->subject, "minor") : (unsigned)device->card);
+    ANSWER(device, minor, minor_number(device->card));
 }
 
 #if DRIVER >= 450
