@@ -4,7 +4,7 @@ mod amd;
 mod nvidia;
 mod sampling;
 
-use crate::support::nvml;
+use crate::support::{nvml, program_under_test};
 use serde_json::Value;
 use std::fs;
 use std::path::Path;
@@ -31,7 +31,7 @@ impl Machine {
     }
 
     fn run(&self, library: Option<&Path>) -> Output {
-        let mut probe = Command::new(env!("CARGO_BIN_EXE_gpulock-probe"));
+        let mut probe = Command::new(program_under_test("gpulock-probe"));
         probe.arg("--sysfs").arg(self.0.path().join("sys"));
         match library {
             Some(library) => probe.arg("--library").arg(library).output().unwrap(),
@@ -87,6 +87,6 @@ fn a_gpu_without_its_driver_is_an_error() {
 #[test]
 fn only_the_probe_contains_the_nvml_loader() {
     let loads = |program| fs::read(program).unwrap().windows(11).any(|bytes| bytes == b"nvmlInit_v2");
-    assert!(loads(env!("CARGO_BIN_EXE_gpulock-probe")));
-    assert!(!loads(env!("CARGO_BIN_EXE_gpulock")));
+    assert!(loads(program_under_test("gpulock-probe")));
+    assert!(!loads(program_under_test("gpulock")));
 }

@@ -1,4 +1,5 @@
 use super::{Machine, each, nvml::Double};
+use crate::support::program_under_test;
 use serde_json::{Value, json};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
@@ -164,7 +165,7 @@ fn refuses_uuids_that_are_odd_or_not_unique() {
 #[test]
 fn a_hung_probe_ends_itself() {
     let double = Double::new("mixed");
-    let mut probe = Command::new(env!("CARGO_BIN_EXE_gpulock-probe"));
+    let mut probe = Command::new(program_under_test("gpulock-probe"));
     probe.args(["--timeout", "1", "--library"]).arg(double.set("node hang 1").library());
     assert_eq!(probe.status().unwrap().signal(), Some(nix::libc::SIGALRM));
 }

@@ -1,7 +1,7 @@
 //! How `gpulock` runs the probe and keeps its answers.
 
 use super::{each, nvml::Double};
-use crate::support::wait_until;
+use crate::support::{program_under_test, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ struct Site {
 impl Site {
     fn new(node: &str, timeout: &str) -> Site {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let site = Site { folder, double: Double::new(node), program: env!("CARGO_BIN_EXE_gpulock").into() };
+        let site = Site { folder, double: Double::new(node), program: program_under_test("gpulock") };
         let settings = format!(
             "nvml_library = {:?}\npool = {:?}\njob_pool = {:?}\nprobe_timeout = {timeout:?}\n",
             site.double.library(),

@@ -1,6 +1,6 @@
 //! Runs the scripts in `tests/scenarios` inside throwaway clusters of the real schedulers.
 
-use super::{folder_with_programs, lacks};
+use super::{cached, folder_with_programs, lacks};
 use std::process::Command;
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
@@ -22,12 +22,10 @@ pub fn in_grid_engine(scenario: &str) {
 }
 
 pub fn in_slurm(release: Slurm, scenario: &str) {
-    let cache =
-        std::env::var("GPULOCK_TEST_SLURM_CACHE").unwrap_or_else(|_| "/scripts/test to unpack Slurm".into());
     match release {
         Slurm::V22 if !lacks(&["root", "slurmd", "slurmctld", "munged"]) => run(&[], "slurm", scenario),
-        Slurm::V24 if !lacks(&["root", &format!("{cache}/trixie/.unpacked")]) => {
-            run(&[&format!("{PROJECT}/scripts/rigs/with-slurm"), "trixie", &cache], "slurm", scenario);
+        Slurm::V24 if !lacks(&["root", &cached("trixie/.unpacked")]) => {
+            run(&[&format!("{PROJECT}/scripts/rigs/with-slurm"), "trixie", &cached("")], "slurm", scenario);
         }
         _ => {}
     }

@@ -10,7 +10,7 @@ pub use running::{Finished, Running};
 pub use sandbox::{Sandbox, Start};
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// Only so that a broken test ends. No test depends on how long anything takes.
@@ -32,9 +32,26 @@ pub fn lacks(needs: &[&str]) -> bool {
         Some(file) => {
             std::fs::File::options().append(true).open(file).unwrap().write_all(line.as_bytes()).unwrap()
         }
-        None => eprint!("skipped {line}"),
+        // Not `eprint!`: the test runner hides what that prints in a test that passes.
+        None => std::io::stderr().write_all(format!("SKIPPED {line}").as_bytes()).unwrap(),
     }
     true
+}
+
+/// The path of `name` in the cache that `scripts/test` fills.
+pub fn cached(name: &str) -> String {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let user_cache = variable("XDG_CACHE_HOME").unwrap_or(variable("HOME").unwrap_or_default() + "/.cache");
+    format!("{}/{name}", variable("GPULOCK_TEST_CACHE").unwrap_or(user_cache + "/gpulock-test"))
+}
+
+/// The `gpulock` or `gpulock-probe` under test: the one in `$GPULOCK_TEST_PROGRAMS`, or else cargo's.
+pub fn program_under_test(name: &str) -> PathBuf {
+    let path = match std::env::var_os("GPULOCK_TEST_PROGRAMS") {
+        Some(folder) => Path::new(&folder).join(name),
+        None => Path::new(env!("CARGO_BIN_EXE_gpulock")).with_file_name(name),
+    };
+    path.canonicalize().unwrap_or_else(|error| panic!("cannot find {}: {error}", path.display()))
 }
 
 /// How many times their usual number of seeds the seeded tests try.
@@ -66,10 +83,10 @@ pub fn folder_with_programs() -> tempfile::TempDir {
     use std::os::unix::fs::PermissionsExt;
     let folder = tempfile::Builder::new().prefix("gl").tempdir().unwrap();
     std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o755)).unwrap();
-    for program in [env!("CARGO_BIN_EXE_gpulock"), env!("CARGO_BIN_EXE_gpulock-probe")].map(Path::new) {
-        let copy = folder.path().join(program.file_name().unwrap());
+    for name in ["gpulock", "gpulock-probe"] {
+        let (program, copy) = (program_under_test(name), folder.path().join(name));
         // Not `fs::copy`: a fork by another test would keep the copy open for writing, and so unrunnable.
-        if std::fs::hard_link(program, &copy).is_err() {
+        if std::fs::hard_link(&program, &copy).is_err() {
             assert!(std::process::Command::new("cp").arg(program).arg(&copy).status().unwrap().success());
         }
     }
