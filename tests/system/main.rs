@@ -12,6 +12,7 @@ mod packaging;
 mod probe;
 mod queue;
 mod races;
+mod released;
 mod run;
 mod schedulers;
 mod settings;
