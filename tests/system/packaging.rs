@@ -8,7 +8,9 @@ fn every_command_has_a_man_page_and_completions() {
     node.gpulock("manual out").finish().ok();
     let help = node.gpulock("--help").finish();
     let listing = help.ok().split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
-    for command in listing.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help") {
+    let commands: Vec<_> = listing.filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"run") && commands.contains(&"usage"), "{help:?}");
+    for command in commands.into_iter().filter(|name| *name != "help") {
         assert!(node.read(&format!("out/man/gpulock-{command}.1")).contains("OPTIONS"), "{command}");
     }
     assert!(!node.path("out/man/gpulock-manual.1").exists());
@@ -31,6 +33,10 @@ fn the_login_profiles_do_nothing_outside_a_job() {
         ("tcsh -f", "source", include_str!("../../packaging/profile.csh")),
         ("fish -l", "source", include_str!("../../packaging/profile.fish")),
     ] {
+        assert!(
+            profile.contains("/usr/bin/gpulock"),
+            "the {shell} profile would not run the program under test"
+        );
         // A removed package leaves its profile behind.
         for program in ["gpulock", "removed"] {
             node.write(
