@@ -4,7 +4,7 @@
 install_hooks
 
 # A node without GPUs: silence, and no query.
-configure "qstat = '$(counting qstat)'"
+configure "qstat = '$(counting "$(command -v qstat)")'"
 job=$(start plain)
 expect unset "$(seen plain)"
 finish plain

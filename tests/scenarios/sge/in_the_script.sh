@@ -35,7 +35,7 @@ finish one-after
 expect_clean_end
 
 install_hooks
-configure 'simulate = 4' "qstat = '$(counting qstat)'" 'scheduler_only = true'
+configure 'simulate = 4' "qstat = '$(counting "$(command -v qstat)")'" 'scheduler_only = true'
 submit alice -l gpu=2 "$shared/job" hooked epilog >/dev/null
 divides hooked
 expect "$(seen hooked)" "$(seen hooked-after)"

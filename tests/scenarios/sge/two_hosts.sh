@@ -10,12 +10,12 @@ set_queue starter_method "$GPULOCK-starter"
 cat >"$shared/job" <<END
 #!/bin/sh
 for host in node1 node2; do
-    qrsh -inherit \$host $shared/hold \$1-\$host-a </dev/null &
-    qrsh -inherit -V \$host $shared/hold \$1-\$host-b </dev/null &
+    \$SGE_BINARY_PATH/qrsh -inherit \$host $shared/hold \$1-\$host-a </dev/null &
+    \$SGE_BINARY_PATH/qrsh -inherit -V \$host $shared/hold \$1-\$host-b </dev/null &
 done
 $shared/hold \$1
 wait
-qrsh -inherit node2 $shared/hold \$1-later </dev/null
+\$SGE_BINARY_PATH/qrsh -inherit node2 $shared/hold \$1-later </dev/null
 END
 
 end_tasks() { for task in "$1"{,-node{1,2}-{a,b}}; do finish "$task"; done; }
