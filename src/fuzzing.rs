@@ -1,11 +1,12 @@
 //! What `fuzz/` calls. Each function feeds any bytes to parsers, and goes on with what they accept.
 
-use crate::device::{Node, Simulation};
+use crate::device::Simulation;
+use crate::model::node::Node;
+use crate::model::share::Share;
 use crate::pool::queue::{self, Place, Wish};
 use crate::pool::{Ledger, Record};
 use crate::scheduler::{grid_engine, slurm};
 use crate::settings::Settings;
-use crate::share::Share;
 use crate::sys::{dir::Dir, lifeline::Lifeline};
 use std::hint::black_box;
 use std::path::Path;

@@ -1,7 +1,8 @@
 //! This node as one command sees it: its settings, pools and devices.
 
 use crate::acquire::Request;
-use crate::device::{DeviceError, Node, Source};
+use crate::device::{DeviceError, Source};
+use crate::model::node::Node;
 use crate::pool::{Hold, PoolError, Pools, Side};
 use crate::settings::{Settings, Trust};
 use std::time::Duration;

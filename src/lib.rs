@@ -5,25 +5,20 @@
 
 mod acquire;
 mod cli;
+mod commands;
 mod device;
-mod doctor;
-mod export;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod hook;
 mod host;
-mod launch;
-mod placement;
+mod model;
 mod pool;
+mod probe;
 mod scheduler;
 mod settings;
-mod share;
-mod shell;
-mod site;
-mod status;
 #[allow(unsafe_code)]
 mod sys;
 mod text;
-mod usage;
 
 pub use cli::main;
-pub use device::probe::main as probe_main;
+pub use probe::main as probe_main;

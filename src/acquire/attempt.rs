@@ -2,14 +2,14 @@
 
 use super::survey::Survey;
 use super::{AcquireError, Claim, Grant, Patience};
-use crate::device::Node;
-use crate::export;
+use crate::hook::journal;
 use crate::host::Host;
+use crate::model::node::Node;
+use crate::model::variables;
 use crate::pool::queue::{Place, Wish};
 use crate::pool::{
     Exclusive, HeldDevice, Hold, Holder, Ledger, PoolError, Record, Scan, Side, Store, Unconfirmed, Watch,
 };
-use crate::site::{self, journal};
 use crate::sys;
 use std::cell::Cell;
 use std::time::Duration;
@@ -69,7 +69,7 @@ impl Contender<'_> {
         let decision = self.decide(store, &pool, &scan, &holds);
         drop(pool);
         if side == Side::Jobs {
-            site::note_ended(host, &scan.dead, journal::Ending::Reclaimed);
+            crate::hook::note_ended(host, &scan.dead, journal::Ending::Reclaimed);
         }
         match decision? {
             Decision::Settled(outcome) => {
@@ -133,7 +133,7 @@ impl Contender<'_> {
         Ok(decision)
     }
 
-    fn fill_in(&self, survey: &Survey, positions: &[usize]) -> (Record, export::Variables) {
+    fn fill_in(&self, survey: &Survey, positions: &[usize]) -> (Record, variables::Variables) {
         let held = |&position: &usize| {
             let device = &self.node.devices[position];
             let is_accounted = self.claim.side == Side::Jobs;
@@ -151,7 +151,7 @@ impl Contender<'_> {
         let variables = match record.variables.is_empty() {
             true => {
                 record.since = sys::unix_time();
-                export::granting(&self.node, positions, &record.id, self.claim.style)
+                variables::granting(&self.node, positions, &record.id, self.claim.style)
             }
             false => record.variables.clone(),
         };

@@ -1,7 +1,7 @@
 //! Finds compute processes that run outside every hold.
 
-use crate::device::{Device, GpuProcess};
-use crate::export::HOLD;
+use crate::model::node::{Device, GpuProcess};
+use crate::model::variables::HOLD;
 use crate::pool::Hold;
 use crate::settings::Settings;
 use crate::sys::process::{Liveness, Process};

@@ -9,9 +9,10 @@ mod survey;
 
 pub use request::{Count, Request, excluded, named};
 
-use crate::device::{DeviceError, Known, Node};
-use crate::export::{Inherited, Style, Variables};
+use crate::device::{DeviceError, Known};
 use crate::host::Host;
+use crate::model::node::Node;
+use crate::model::variables::{Inherited, Style, Variables};
 use crate::pool::queue::TICK;
 use crate::pool::{Hold, Holder, PoolError, Record, Side, Watch};
 use crate::sys::process::Liveness;

@@ -1,13 +1,14 @@
 //! What is asked for, and which devices could ever give it.
 
 use super::AcquireError;
-use crate::device::{Binding, Node};
-use crate::export::Inherited;
-use crate::placement::Sharing;
+use crate::device::Binding;
+use crate::device::drain::Drained;
+use crate::model::node::Node;
+use crate::model::placement::Sharing;
+use crate::model::share::Share;
+use crate::model::variables::Inherited;
 use crate::pool::Record;
 use crate::settings::Settings;
-use crate::share::Share;
-use crate::site::drain::Drained;
 use crate::text::{gpus, join};
 use std::fmt;
 

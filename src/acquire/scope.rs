@@ -1,6 +1,6 @@
 //! Finds the hold that the caller runs inside.
 
-use crate::export::{HOLD, Inherited};
+use crate::model::variables::{HOLD, Inherited};
 use crate::pool::{Hold, Holder, Life, Scheduler, Side};
 use crate::scheduler::slurm::Step;
 use crate::sys;

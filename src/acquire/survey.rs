@@ -2,13 +2,13 @@
 
 use super::request::Eligible;
 use super::{AcquireError, Claim, busy, scope};
-use crate::device::{GpuProcess, Node};
+use crate::hook::confine;
 use crate::host::Host;
-use crate::placement::{self, Offer, Want};
+use crate::model::node::{GpuProcess, Node};
+use crate::model::placement::{self, Offer, Want};
+use crate::model::share::Share;
 use crate::pool::queue::Wish;
 use crate::pool::{Hold, Holder, Ledger, Record, Watch};
-use crate::share::Share;
-use crate::site::confine;
 use crate::sys;
 use crate::text::join;
 

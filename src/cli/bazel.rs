@@ -1,11 +1,12 @@
 use super::options::RequestOptions;
 use super::{Error, Globals, print, run};
 use crate::acquire::Request;
-use crate::device::{Node, Simulation};
+use crate::device::Simulation;
 use crate::host::Host;
+use crate::model::node::Node;
+use crate::model::share::Share;
 use crate::pool::Side;
 use crate::settings::Trust;
-use crate::share::Share;
 use crate::text::{join, printable};
 use std::env::var_os;
 use std::ffi::OsString;

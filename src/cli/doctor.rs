@@ -1,5 +1,5 @@
 use super::{Error, Globals, print};
-use crate::doctor::{self, Finding, Level, Scheduler};
+use crate::commands::doctor::{self, Finding, Level, Scheduler};
 use crate::settings::Trust;
 use std::io::ErrorKind;
 

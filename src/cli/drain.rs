@@ -1,9 +1,10 @@
 use super::{Error, Globals};
 use crate::acquire::named;
+use crate::device::drain::Drained;
+use crate::hook::journal;
 use crate::host::Host;
 use crate::pool::Side;
 use crate::settings::Trust;
-use crate::site::{drain::Drained, journal};
 use crate::sys;
 use crate::text::say;
 

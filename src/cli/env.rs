@@ -1,7 +1,7 @@
 use super::options::ShellOptions;
 use super::{Error, Globals, print};
 use crate::acquire::scope;
-use crate::export::{self, Inherited};
+use crate::model::variables::{self, Inherited};
 use crate::scheduler::{self, JobError, Role};
 use crate::settings::Trust;
 
@@ -19,7 +19,7 @@ pub fn run(globals: &Globals, arguments: &ShellOptions) -> Result<u8, Error> {
     let job = scheduler::surrounding(shell.id, Role::Script);
     let told = match job.map_or(Ok(None), |job| scheduler::recall(&host, &job.identity())) {
         Err(error @ JobError::Recorded(_)) => {
-            print(&script.set_all(&export::hiding(export::has_amd_driver())).text)?;
+            print(&script.set_all(&variables::hiding(variables::has_amd_driver())).text)?;
             return Err(error.into());
         }
         told => told?,

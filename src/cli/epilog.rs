@@ -1,11 +1,11 @@
 use super::hook::{Hook, Step};
 use super::options::{ShellOptions, ask_again_if_passed_on};
 use super::{Codes, Error, Globals, print};
-use crate::export::Saved;
+use crate::commands::shell::evaluator::Shell;
+use crate::commands::shell::saved::Saved;
+use crate::hook::journal::Ending;
 use crate::pool::{Hold, Holder, Life, Side};
 use crate::scheduler::slurm;
-use crate::shell::Shell;
-use crate::site::{self, journal::Ending};
 use crate::sys::process::Process;
 
 pub fn run(globals: &Globals, arguments: &ShellOptions) -> u8 {
@@ -36,7 +36,7 @@ fn release(globals: &Globals, shell: &Shell) -> Result<bool, Error> {
     let host = globals.host_for_shell()?;
     let release = |is_held: &dyn Fn(&Holder) -> bool| {
         let chosen = |hold: &Hold| hold.is_ours_to_end() && is_held(&hold.record.holder);
-        site::release(&host, Side::Users, Ending::Epilog, chosen).map(|released| !released.is_empty())
+        crate::hook::release(&host, Side::Users, Ending::Epilog, chosen).map(|released| !released.is_empty())
     };
     Ok(release(&|holder| matches!(holder, Holder::Shell { process, .. } if *process == shell.id))?
         || release(&|holder| matches!(holder, Holder::Job(job) if is_script_of(job.life, shell)))?)

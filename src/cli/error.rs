@@ -1,8 +1,8 @@
 //! Where errors become exit codes.
 
 use crate::acquire::AcquireError;
+use crate::commands::launch::LaunchError;
 use crate::device::DeviceError;
-use crate::launch::LaunchError;
 use crate::pool::PoolError;
 use crate::scheduler::JobError;
 use crate::settings::SettingsError;
@@ -29,7 +29,7 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
-    UsageLog(#[from] crate::usage::UsageError),
+    UsageLog(#[from] crate::commands::usage::UsageError),
     #[error(transparent)]
     Launch(#[from] LaunchError),
     #[error("cannot run {program}: {source}")]

@@ -1,12 +1,13 @@
 //! `prolog` and `epilog` when a scheduler runs them.
 
 use super::{Globals, print};
-use crate::export::{self, Dialect, Script};
+use crate::commands::shell::dialect::{Dialect, Script};
+use crate::hook::journal;
 use crate::host::Host;
+use crate::model::variables::{self};
 use crate::scheduler::slurm::hooks::Hook as SlurmHook;
 use crate::scheduler::{JobError, Role, grid_engine, slurm};
 use crate::settings::{Settings, Trust};
-use crate::site::journal;
 use crate::sys::process::{self, ProcessId};
 use crate::sys::{self, start};
 use crate::text::say;
@@ -112,7 +113,7 @@ fn task_prolog(globals: &Globals) -> u8 {
         Ok(None) => {}
         Ok(Some(variables)) => {
             script.set_all(variables);
-            if let Some(caveat) = export::caveat(variables).filter(|_| is_first_task()) {
+            if let Some(caveat) = variables::caveat(variables).filter(|_| is_first_task()) {
                 script.print(caveat);
             }
         }

@@ -1,7 +1,7 @@
 use super::options::RequestOptions;
 use super::{Codes, Error, Globals, run};
-use crate::export::Inherited;
-use crate::launch::{self, Layout, Plan};
+use crate::commands::launch::{self, Layout, Plan};
+use crate::model::variables::Inherited;
 use crate::settings::{self, Trust};
 use std::ffi::OsString;
 use std::time::Duration;

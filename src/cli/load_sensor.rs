@@ -1,8 +1,8 @@
 use super::{Error, Globals, print};
+use crate::commands::status::Status;
+use crate::hook::journal;
 use crate::pool::Side;
 use crate::settings::Trust;
-use crate::site::{self, journal};
-use crate::status::Status;
 use crate::sys;
 
 /// execd sends a line for each report that it wants, and `quit` at the end.
@@ -11,7 +11,7 @@ pub fn run(globals: &Globals) -> Result<u8, Error> {
         let mut host = globals.host(Trust::Environment)?;
         let side = if sys::is_root() { Side::Jobs } else { Side::Users };
         if side == Side::Jobs {
-            site::reconcile(&host).unwrap_or_else(|error| journal::warn(&host.settings, error));
+            crate::hook::reconcile(&host).unwrap_or_else(|error| journal::warn(&host.settings, error));
         }
         // A node that cannot tell has nothing to offer.
         let free = Status::for_scheduler(&host, side).map_or(0.0, |status| status.free_for_jobs());

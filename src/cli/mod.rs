@@ -1,7 +1,6 @@
 //! Arguments and wiring: one file for each command.
 
 mod bazel;
-mod booked;
 mod doctor;
 mod drain;
 mod env;
@@ -13,15 +12,17 @@ mod load_sensor;
 mod manual;
 mod options;
 mod prolog;
-mod release;
+pub mod release;
 mod run;
 mod starter;
 mod status;
 mod usage;
 
+use crate::commands::booked;
 use clap::{CommandFactory, Parser, Subcommand};
-use error::{Codes, Error};
-use options::Globals;
+use error::Codes;
+pub use error::Error;
+pub use options::Globals;
 use std::ffi::OsString;
 use std::io::Write;
 
@@ -134,7 +135,7 @@ fn misuse(error: &clap::Error, words: &[OsString]) -> u8 {
 }
 
 /// Writes to standard output, which carries only what is to be evaluated or parsed.
-fn print(text: &str) -> Result<(), Error> {
+pub fn print(text: &str) -> Result<(), Error> {
     let mut output = std::io::stdout().lock();
     output.write_all(text.as_bytes()).and_then(|()| output.flush()).map_err(Error::Output)
 }

@@ -2,12 +2,13 @@
 
 use super::Error;
 use crate::acquire::{Count, Patience, Request};
+use crate::commands::shell::dialect::{Dialect, Script};
+use crate::commands::shell::evaluator::Shell;
 use crate::device::Simulation;
-use crate::export::{Dialect, Inherited, SGE_GPU, Script, Style};
 use crate::host::Host;
+use crate::model::share::Share;
+use crate::model::variables::{Inherited, SGE_GPU, Style};
 use crate::settings::{self, Ids, Settings, SettingsError, Trust};
-use crate::share::Share;
-use crate::shell::Shell;
 use crate::sys::{self, process::Pid};
 use crate::text::say;
 use clap::Args;

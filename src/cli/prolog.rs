@@ -2,12 +2,13 @@ use super::hook::{Hook, Step};
 use super::options::{RequestOptions, ShellOptions, ask_again_if_passed_on};
 use super::{Codes, Error, Globals, print};
 use crate::acquire::{Claim, acquire, scope};
-use crate::export::{self, HOLD, Inherited, Saved, Script, Variables};
+use crate::commands::shell::dialect::Script;
+use crate::commands::shell::evaluator::Shell;
+use crate::commands::shell::saved::Saved;
 use crate::host::Host;
+use crate::model::variables::{self, HOLD, Inherited, Variables};
 use crate::pool::{Hold, Holder, Record, Side};
 use crate::scheduler::{self, Role};
-use crate::shell::Shell;
-use crate::site;
 use crate::text::say;
 use std::io::IsTerminal;
 
@@ -67,11 +68,11 @@ fn deliver(globals: &Globals, arguments: &Arguments, shell: &Shell) -> Result<()
     ask_again_if_passed_on(shell, &mut script);
     if let Err(error) = print(&script.text) {
         if let Some(hold) = new_hold {
-            site::take_back(&host, &hold)?;
+            crate::hook::take_back(&host, &hold)?;
         }
         return Err(error);
     }
-    export::caveat(&variables).inspect(|caveat| say(caveat));
+    variables::caveat(&variables).inspect(|caveat| say(caveat));
     if std::io::stdout().is_terminal() {
         say("these GPUs are held now, but the lines above take effect only through eval");
     } else if shell.may_be_a_go_between && shell.dialect.is_none() {
@@ -120,7 +121,7 @@ fn fail(script: Script, shell: Option<&Shell>, error: Error) -> u8 {
 
 /// Work that goes on after a failed `prolog` must not find every GPU.
 fn hide(mut script: Script, shell: Option<&Shell>) {
-    script.set_all(&export::hiding(export::has_amd_driver()));
+    script.set_all(&variables::hiding(variables::has_amd_driver()));
     if let Some(shell) = shell {
         let hold = Inherited::from_environment();
         Saved::recall_or_take(shell.id.pid).keep(&mut script, hold.get(HOLD).unwrap_or_default());

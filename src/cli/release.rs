@@ -1,8 +1,8 @@
 use super::{Error, Globals};
+use crate::hook::journal::Ending;
 use crate::pool::{Hold, Life, Side};
 use crate::scheduler::slurm::Step;
 use crate::settings::Trust;
-use crate::site::{self, journal::Ending};
 use crate::sys::process::Liveness;
 use crate::text::say;
 
@@ -84,7 +84,7 @@ pub fn run(globals: &Globals, arguments: &Arguments) -> Result<u8, Error> {
     for side in
         [Side::Users, Side::Jobs].into_iter().filter(|&side| side == Side::Users || crate::sys::is_root())
     {
-        for hold in site::release(&host, side, Ending::Released, is_chosen)? {
+        for hold in crate::hook::release(&host, side, Ending::Released, is_chosen)? {
             say(format_args!(
                 "released {}, held by {}'s {}",
                 hold.record.id,

@@ -1,12 +1,12 @@
 use super::options::RequestOptions;
 use super::{Error, Globals};
 use crate::acquire::{Claim, Grant, Request, acquire};
-use crate::device::Node;
-use crate::export::{self, Inherited};
 use crate::host::Host;
+use crate::model::node::Node;
+use crate::model::share::Share;
+use crate::model::variables::{self, Inherited};
 use crate::pool::{Holder, Record, Side};
 use crate::settings::Trust;
-use crate::share::Share;
 use crate::sys::process::{Pid, ProcessId};
 use crate::sys::start;
 use crate::text::{join, say};
@@ -30,7 +30,7 @@ pub fn run(globals: &Globals, arguments: &Arguments) -> Result<u8, Error> {
     let request = arguments.request.request();
     let (grant, _) =
         take(&host, host.devices_for(&request)?, &request, &arguments.request, &arguments.command[0])?;
-    export::caveat(&grant.variables).inspect(|caveat| say(caveat));
+    variables::caveat(&grant.variables).inspect(|caveat| say(caveat));
     Err(exec(Command::new(&arguments.command[0]).args(&arguments.command[1..]).envs(grant.variables)))
 }
 

@@ -1,5 +1,5 @@
 use super::{Codes, Globals, run};
-use crate::export::Variables;
+use crate::model::variables::Variables;
 use crate::scheduler::grid_engine::{self, Job};
 use crate::scheduler::{JobError, Role, Verdict, grant};
 use crate::settings::Trust;

@@ -1,7 +1,7 @@
 use super::{Error, Globals, print};
+use crate::commands::status::{Status, prometheus, table};
 use crate::host::Host;
 use crate::settings::Trust;
-use crate::status::{Status, prometheus, table};
 use crate::sys::terminal;
 use crate::text::say;
 use std::time::Duration;

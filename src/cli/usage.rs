@@ -1,7 +1,7 @@
 use super::{Error, Globals};
+use crate::commands::usage::{self, By, Period, Reader, Totals, report};
 use crate::settings::Trust;
 use crate::text::say;
-use crate::usage::{self, By, Period, Reader, Totals, report};
 use jiff::Timestamp;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 //! The probe writes it, and holds the lock for as long as it runs. So a caller that is stopped or
 //! killed holds nobody up, and a probe that is stuck in the driver is never joined by a second.
 
-use super::Node;
+use crate::model::node::Node;
 use crate::sys::{self, dir::Dir};
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! Why the node's devices are unknown.
 
-use super::parse::InvalidNode;
+use crate::model::node::parse::InvalidNode;
 use crate::sys::dir::FileError;
 use humantime::format_duration;
 use std::{io, path::PathBuf, process::ExitStatus, time::Duration};

@@ -1,7 +1,8 @@
 //! Nodes that are made up or replayed.
 
-use super::parse::{InvalidNode, MOST_DEVICES};
-use super::{Device, DeviceError, Node};
+use super::DeviceError;
+use crate::model::node::parse::{InvalidNode, MOST_DEVICES};
+use crate::model::node::{Device, Node};
 use crate::sys::{child::OUTPUT_LIMIT, dir::FileError};
 use nix::libc::O_NONBLOCK;
 use std::io::Read;

@@ -1,8 +1,9 @@
 //! Gets the node's devices: simulated, from the cache, or from a run of the probe.
 
 use super::cache::{Cache, Sample};
-use super::parse::InvalidNode;
-use super::{DeviceError, Node, Simulation, view};
+use super::{DeviceError, Simulation, view};
+use crate::model::node::Node;
+use crate::model::node::parse::InvalidNode;
 use crate::sys::child::{self, ChildError};
 use crate::sys::{self, wait};
 use std::io::ErrorKind;

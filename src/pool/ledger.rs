@@ -1,7 +1,7 @@
 //! Adds up what holds take of each device. Pure.
 
 use super::record::Record;
-use crate::share::{Load, Share};
+use crate::model::share::{Load, Share};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The load on each device, as seen from the top level or from inside one hold.

@@ -6,7 +6,7 @@
 
 use super::store::name_part;
 use super::{PoolError, Side};
-use crate::share::Share;
+use crate::model::share::Share;
 use crate::sys::dir::{self, Dir, optional};
 use crate::sys::{self, lifeline::Lifeline, process::Pid};
 use std::fs::File;

@@ -1,7 +1,7 @@
 //! What a lock says about its hold. This is a stored format: see docs/design.md.
 
-use crate::device::Device;
-use crate::share::Share;
+use crate::model::node::Device;
+use crate::model::share::Share;
 use crate::sys::{self, process::ProcessId};
 use serde::{Deserialize, Serialize};
 use std::fmt;

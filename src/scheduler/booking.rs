@@ -1,6 +1,6 @@
 //! What a scheduler booked for one job on one node.
 
-use crate::share::Share;
+use crate::model::share::Share;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Booking {

@@ -2,8 +2,9 @@
 
 use super::JobError;
 use crate::acquire::AcquireError;
-use crate::device::{DeviceError, Known, Node};
+use crate::device::{DeviceError, Known};
 use crate::host::Host;
+use crate::model::node::Node;
 use crate::pool::Side;
 use crate::sys::wait;
 use std::sync::mpsc::Receiver;

@@ -5,13 +5,13 @@ use super::devices::Devices;
 use super::request::request_for;
 use super::{Asker, Facts, Identity, JobError, Role};
 use crate::acquire::{AcquireError, Claim, Patience, Request, acquire};
-use crate::device::Node;
-use crate::export::{Inherited, Style, Variables};
+use crate::hook::journal;
 use crate::host::Host;
+use crate::model::node::Node;
+use crate::model::share::Share;
+use crate::model::variables::{Inherited, Style, Variables};
 use crate::pool::{Enclosing, Hold, Holder, Job, Record, Scheduler, Side};
 use crate::settings::Ids;
-use crate::share::Share;
-use crate::site::{self, journal};
 use crate::sys;
 use crate::sys::process::Liveness;
 use std::time::Duration;
@@ -181,10 +181,10 @@ impl Run<'_> {
     }
 
     fn announce(&self, hold: &Hold) -> Result<(), JobError> {
-        if site::is_mirrored(self.host)
-            && let Err(error) = site::reconcile(self.host)
+        if crate::hook::is_mirrored(self.host)
+            && let Err(error) = crate::hook::reconcile(self.host)
         {
-            site::take_back(self.host, hold)?;
+            crate::hook::take_back(self.host, hold)?;
             return Err(error.into());
         }
         if !hold.record.devices.is_empty() {
@@ -200,7 +200,7 @@ impl Run<'_> {
                 && hold.record.node == self.host.settings.node
                 && hold.record.job().is_some_and(|job| job.id == id && job.run < run)
         };
-        Ok(site::release(self.host, self.identity.side(), journal::Ending::Reclaimed, is_earlier)
+        Ok(crate::hook::release(self.host, self.identity.side(), journal::Ending::Reclaimed, is_earlier)
             .map(drop)?)
     }
 

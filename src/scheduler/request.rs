@@ -3,9 +3,9 @@
 use super::JobError;
 use super::booking::{Booking, Picked};
 use crate::acquire::Request;
-use crate::device::Node;
-use crate::placement::Sharing;
-use crate::share::Share;
+use crate::model::node::Node;
+use crate::model::placement::Sharing;
+use crate::model::share::Share;
 
 /// Three slots of 0.333333 are one GPU.
 const ROUNDING: f64 = 1e-5;

@@ -24,12 +24,9 @@ pub struct Slots {
 }
 
 impl Folder {
-    /// Root reads where the shepherd works. For others that is hidden, and they go by their environment.
+    /// Where the shepherd works, which only root can see.
     pub fn of(shepherd: &Process) -> Option<Folder> {
-        if crate::sys::is_root() {
-            return Folder::at(std::fs::read_link(format!("/proc/{}/cwd", shepherd.pid)).ok()?);
-        }
-        Folder::from_environment()
+        Folder::at(std::fs::read_link(format!("/proc/{}/cwd", shepherd.pid)).ok()?)
     }
 
     pub fn from_environment() -> Option<Folder> {

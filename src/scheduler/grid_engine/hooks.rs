@@ -1,11 +1,12 @@
 //! The queue's prolog and epilog. Their exit codes steer qmaster.
 
 use super::Job;
-use crate::export::{self, Dialect, Script};
+use crate::commands::shell::dialect::{Dialect, Script};
+use crate::hook::journal;
 use crate::host::Host;
+use crate::model::variables::{self};
 use crate::pool::{Hold, Side};
 use crate::scheduler::{Asker, JobError, Verdict, grant};
-use crate::site::{self, journal};
 use crate::sys;
 use crate::text::say;
 
@@ -30,7 +31,7 @@ pub fn prolog(host: &Host, job: &Job) -> Result<(), JobError> {
     }
     let deliver = || match (grant(host, job)?, &job.folder) {
         (Some(variables), Some(folder)) => {
-            export::caveat(&variables).inspect(|caveat| say(caveat));
+            variables::caveat(&variables).inspect(|caveat| say(caveat));
 
             Ok(folder.deliver(&Script::new(Dialect::Spool).set_all(&variables).text)?)
         }
@@ -44,7 +45,7 @@ pub fn epilog(host: &Host, job: &Job) -> Result<(), JobError> {
     let life = job.identity().life;
     let is_this_run = |hold: &Hold| hold.record.job().is_some_and(|job| job.life == life);
     if sys::is_root() {
-        site::release(host, Side::Jobs, journal::Ending::Epilog, is_this_run)?;
+        crate::hook::release(host, Side::Jobs, journal::Ending::Epilog, is_this_run)?;
     }
     Ok(())
 }

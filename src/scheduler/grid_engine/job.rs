@@ -22,7 +22,7 @@ pub struct Job {
 impl Job {
     /// By its shepherd, whose word is good even for root's hooks.
     pub fn under(shepherd: Process, role: Role) -> Option<Job> {
-        let folder = Folder::of(&shepherd)?;
+        let folder = if sys::is_root() { Folder::of(&shepherd) } else { Folder::from_environment() }?;
         let life = Life::Keeper { process: shepherd.id(), group: folder.group() };
         Some(Job {
             identity: Identity { id: folder.id, run: 0, life, role },

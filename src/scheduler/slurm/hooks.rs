@@ -1,11 +1,11 @@
 //! Prolog takes, TaskProlog tells, Epilog releases. Prolog and Epilog never fail: that drains the node.
 
 use super::Job;
-use crate::export::Variables;
+use crate::hook::journal;
 use crate::host::Host;
+use crate::model::variables::Variables;
 use crate::pool::{Hold, Side};
 use crate::scheduler::{Asker, JobError, Role, Verdict, grant};
-use crate::site::{self, journal};
 use crate::sys::process::Process;
 use crate::sys::{self, signals};
 use nix::sys::signal::Signal;
@@ -81,5 +81,5 @@ pub fn epilog(host: &Host, job: &Job) -> Result<(), JobError> {
     let is_this_job = |hold: &Hold| {
         hold.record.node == host.settings.node && hold.record.job().is_some_and(|job| job.id == id)
     };
-    Ok(site::release(host, Side::Jobs, journal::Ending::Epilog, is_this_job).map(drop)?)
+    Ok(crate::hook::release(host, Side::Jobs, journal::Ending::Epilog, is_this_job).map(drop)?)
 }

@@ -4,10 +4,10 @@ use super::STEP_DAEMON;
 use super::controller::Controller;
 use super::report::Report;
 use crate::device::Binding;
+use crate::hook::journal;
 use crate::host::Host;
 use crate::pool::{Hold, JobId, Life, Scheduler, Side};
 use crate::scheduler::{Asker, Facts, Identity, JobError, Role};
-use crate::site::{self, journal};
 use crate::sys::process::{self, Process, ProcessId};
 use std::cell::OnceCell;
 use std::env::var;
@@ -143,7 +143,7 @@ impl Asker for Job {
         }
         let has_ended = |hold: &Hold| ended.contains(&&hold.record.id);
         if !ended.is_empty()
-            && let Err(error) = site::release(host, Side::Jobs, journal::Ending::Reclaimed, has_ended)
+            && let Err(error) = crate::hook::release(host, Side::Jobs, journal::Ending::Reclaimed, has_ended)
         {
             journal::warn(&host.settings, error);
         }

@@ -2,9 +2,9 @@
 
 use super::ReportError;
 use super::host_list::{Range, items};
+use crate::model::share::Share;
 use crate::scheduler::answer::MOST_DEVICES;
 use crate::scheduler::booking::{Booking, Picked};
-use crate::share::Share;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Slurm sets `CUDA_VISIBLE_DEVICES` for these alone. Under other names its indices reach no job.

@@ -1,7 +1,7 @@
 use super::*;
+use crate::model::share::Share;
 use crate::scheduler::answer::samples::{as_saved, capture, index, text};
 use crate::scheduler::booking::Picked;
-use crate::share::Share;
 
 const CARDS: Question = Question { job: 1, node: "n1", resource: "cards" };
 const BOTH: Question = Question { job: 7, ..CARDS };

@@ -1,0 +1,106 @@
+//! Grid Engine's configuration, as `qconf` shows it.
+
+use crate::commands::doctor::{Finding, finding::quoted};
+use crate::host::Host;
+use crate::scheduler::grid_engine::Cell;
+use crate::sys::child::ChildError;
+use std::collections::BTreeMap;
+
+/// A queue instance, host, parallel environment or configuration.
+#[derive(Default)]
+pub struct Object(BTreeMap<String, String>);
+
+impl Object {
+    /// A key that comes again begins the next object.
+    pub fn parse_all(text: &str) -> Vec<Object> {
+        let mut objects: Vec<Object> = Vec::new();
+        for line in text.replace("\\\n", " ").lines().filter(|line| !line.starts_with('#')) {
+            let mut words = line.split_whitespace();
+            let Some(key) = words.next() else { continue };
+            let mut object = objects.pop_if(|last| !last.0.contains_key(key)).unwrap_or_default();
+            object.0.insert(key.to_owned(), crate::text::join(words, " "));
+            objects.push(object);
+        }
+        objects
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// Empty for NONE.
+    pub fn get(&self, key: &str) -> &str {
+        self.0.get(key).filter(|value| !value.eq_ignore_ascii_case("none")).map_or("", String::as_str)
+    }
+
+    pub fn list(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.get(key).split([',', ' ']).filter(|item| !item.is_empty())
+    }
+
+    /// Its `complex_values` that are numbers. An RSMAP's is followed by its ids: `gpu=2(0 1)`.
+    pub fn capacities(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.list("complex_values").filter_map(|item| {
+            let (name, value) = item.split_once('=')?;
+            Some((name, value.split('(').next()?.parse().ok()?))
+        })
+    }
+
+    pub fn capacity(&self, resource: &str) -> Option<f64> {
+        self.capacities().find(|(name, _)| *name == resource).map(|(_, amount)| amount)
+    }
+
+    /// A queue instance's name.
+    pub fn instance(&self) -> String {
+        format!("{}@{}", self.get("qname"), self.get("hostname"))
+    }
+}
+
+pub struct Qconf<'a> {
+    pub host: &'a Host,
+    pub cell: Cell,
+}
+
+impl Qconf<'_> {
+    pub fn text(&self, arguments: &[&str]) -> Result<String, ChildError> {
+        Ok(String::from_utf8_lossy(&self.cell.qconf(self.host, arguments)?).into_owned())
+    }
+
+    /// Empty if qmaster says that there are none.
+    pub fn objects(&self, option: &str, name: &str) -> Result<Vec<Object>, ChildError> {
+        const NO_SUCH: [&str; 4] =
+            ["not defined", "No cluster queue", "not an execution host", "can't resolve"];
+        match self.text(&[option, name]) {
+            Err(ChildError::Failed { complaint, .. }) if NO_SUCH.iter().any(|it| complaint.contains(it)) => {
+                Ok(Vec::new())
+            }
+            text => Ok(Object::parse_all(&text?)),
+        }
+    }
+}
+
+/// What execd on one host goes by.
+pub struct Configuration {
+    host: String,
+    local: Option<Object>,
+    global: Object,
+}
+
+impl Configuration {
+    pub fn of(qconf: &Qconf, host: &str) -> Result<Configuration, ChildError> {
+        let global = qconf.objects("-sconf", "global")?.pop().unwrap_or_default();
+        Ok(Configuration { host: host.to_owned(), local: qconf.objects("-sconf", host)?.pop(), global })
+    }
+
+    pub fn deciding(&self, key: &str) -> &Object {
+        self.local.as_ref().filter(|local| local.has(key)).unwrap_or(&self.global)
+    }
+
+    /// Adds the command that sets `key` for this host alone. qconf takes the host from the file's name.
+    pub fn set(&self, finding: Finding, key: &str, value: &str) -> Finding {
+        let (host, line) = (quoted(&self.host), quoted(&format!("{key} {value}")));
+        finding.shell(format_args!(
+            "f=$(mktemp -d)/{host}; {{ SGE_SINGLE_LINE=1 qconf -sconf {host} 2>/dev/null | sed '/^{key} /d'; \
+             echo {line}; }} >\"$f\"; qconf -Mconf \"$f\" 2>/dev/null || qconf -Aconf \"$f\""
+        ))
+    }
+}

@@ -1,0 +1,146 @@
+//! Checks a node's set-up, and says how to fix it. Nothing here may change the node.
+
+mod confinement;
+mod devices;
+mod finding;
+mod folders;
+mod grid_engine;
+mod hooks;
+mod old_locks;
+mod slurm;
+
+pub use finding::{Finding, Level};
+
+use crate::acquire::excluded;
+use crate::host::Host;
+use crate::model::node::{Device, Node};
+use crate::pool::Side;
+use crate::settings::{self, Settings};
+use crate::sys::process::{self, Process};
+use crate::text::gpus;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scheduler {
+    Sge,
+    Slurm,
+    None,
+}
+
+/// What every check is given.
+struct Subject<'a> {
+    host: &'a Host,
+    settings: &'a Settings,
+    settings_file: &'a Path,
+    /// `None` if the driver failed.
+    node: Option<Node>,
+}
+
+pub fn examine(host: &Host, settings_file: &Path, scheduler: Option<Scheduler>) -> Vec<Finding> {
+    let loaded = host.source(Side::Users).load_uncached();
+    let subject =
+        Subject { host, settings: &host.settings, settings_file, node: loaded.as_ref().ok().cloned() };
+    let schedulers = scheduler.map_or_else(|| present(&host.settings), |named| vec![named]);
+    let is_scheduled = schedulers.iter().any(|scheduler| *scheduler != Scheduler::None);
+
+    let mut findings = settings_file_findings(settings_file, is_scheduled);
+    findings.extend(devices::check(&subject, &loaded));
+    findings.extend(folders::pools(host));
+    findings.extend(old_locks::check());
+    if is_scheduled {
+        findings.extend(folders::usage_log(&subject));
+    }
+    if host.settings.confine {
+        findings.extend(confinement::check(&subject));
+    }
+    findings.extend(schedulers.iter().flat_map(|scheduler| match scheduler {
+        Scheduler::Sge => grid_engine::check(&subject),
+        Scheduler::Slurm => slurm::check(&subject),
+        Scheduler::None => vec![without_scheduler(&subject)],
+    }));
+    findings
+}
+
+/// The schedulers whose daemon runs here, or else those that are set up to.
+fn present(settings: &Settings) -> Vec<Scheduler> {
+    let those = |sge: bool, slurm: bool| -> Vec<_> {
+        sge.then_some(Scheduler::Sge).into_iter().chain(slurm.then_some(Scheduler::Slurm)).collect()
+    };
+    let running = those(daemon(grid_engine::DAEMON).is_some(), daemon(slurm::DAEMON).is_some());
+    let installed = those(grid_engine::is_installed(settings), slurm::is_installed(settings));
+    [running, installed].into_iter().find(|found| !found.is_empty()).unwrap_or(vec![Scheduler::None])
+}
+
+fn daemon(name: &str) -> Option<Process> {
+    process::all().find(|process| process.is_daemon(name))
+}
+
+fn without_scheduler(subject: &Subject) -> Finding {
+    match subject.settings.scheduler_only {
+        true => Finding::fault("scheduler_only refuses every hold outside a job, and there is no scheduler")
+            .set(subject.settings_file, "scheduler_only = false"),
+        false => Finding::ok("no scheduler; `gpulock run` and `gpulock prolog --gpus N` need none"),
+    }
+}
+
+fn settings_file_findings(file: &Path, is_scheduled: bool) -> Vec<Finding> {
+    let name = file.to_string_lossy();
+    let mut findings = vec![match file.metadata() {
+        Err(_) => Finding::ok(format_args!("settings: the defaults, as there is no {name}")),
+        Ok(it) if is_scheduled && (it.uid() != 0 || it.mode() & 0o006 != 0o004) => {
+            Finding::fault(format_args!("hooks need {name} readable by all and writable only by root"))
+                .run(&["chown", "root:", &name])
+                .run(&["chmod", "644", &name])
+        }
+        Ok(_) => Finding::ok(format_args!("settings: {name}")),
+    }];
+    let variables = settings::variables().into_iter().filter(|(key, _)| Settings::has_key(key));
+    findings.extend(variables.filter(|_| is_scheduled).map(|(key, _)| {
+        let name = format!("GPULOCK_{}", key.to_uppercase());
+        Finding::advice(format_args!("this check used {name}, which hooks ignore")).run(&["unset", &name])
+    }));
+    findings
+}
+
+impl Subject<'_> {
+    /// The devices that the scheduler should count.
+    fn offered(&self) -> Option<Vec<&Device>> {
+        let node = self.node.as_ref()?;
+        let excluded = excluded(node, self.settings);
+        Some(
+            node.devices.iter().enumerate().filter(|(at, _)| !excluded.contains(at)).map(|it| it.1).collect(),
+        )
+    }
+
+    /// Compares what the scheduler hands out with what there is. `fix` is given the right number.
+    fn compare(&self, what: &str, capacity: f64, fix: impl FnOnce(Finding, usize) -> Finding) -> Finding {
+        let Some(count) = self.offered().map(|devices| devices.len()) else {
+            return Finding::ok(format_args!("{what} is {capacity}"));
+        };
+        let text = format!("{what} is {capacity}, and the node has {}", gpus(count));
+        match capacity.total_cmp(&(count as f64)) {
+            std::cmp::Ordering::Equal => Finding::ok(text),
+            std::cmp::Ordering::Less if capacity > 0.0 => {
+                fix(Finding::advice(text + "; some stay idle"), count)
+            }
+            std::cmp::Ordering::Less => fix(Finding::fault(text + "; no job can book one"), count),
+            std::cmp::Ordering::Greater => fix(Finding::fault(text + "; jobs will be refused"), count),
+        }
+    }
+
+    /// The scheduler counts GPUs under another name than the settings do.
+    fn misnamed(&self, name: &str) -> Finding {
+        let resource = &self.settings.resource;
+        Finding::fault(format_args!(
+            "the scheduler counts GPUs as `{name}`, but gpulock looks for `{resource}`"
+        ))
+        .set(self.settings_file, format_args!("resource = \"{name}\""))
+    }
+}
+
+/// Whether a site would call its GPUs so: `ngpus`, `NVIDIA_GPUS`, `cards`, but not `gpu_mem`.
+fn sounds_like_gpus(resource: &str) -> bool {
+    let has = |parts: &[&str]| parts.iter().any(|part| resource.to_lowercase().contains(part));
+    has(&["gpu", "card", "cuda"]) && !has(&["mem", "ram"])
+}

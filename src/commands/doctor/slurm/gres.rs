@@ -1,0 +1,69 @@
+//! The GRES that counts a node's GPUs.
+
+use super::configuration::{Configuration, RESTART};
+use crate::commands::doctor::{Finding, Level, Subject, sounds_like_gpus};
+use crate::scheduler::slurm::report;
+use crate::text::join;
+
+/// `node` is a line of `scontrol -o show node`.
+pub fn check(subject: &Subject, configuration: &Configuration, node: &str) -> Finding {
+    let field =
+        |key: &str| node.split_whitespace().find_map(|word| word.strip_prefix(key)).unwrap_or_default();
+    let (name, list) = (field("NodeName="), field("Gres="));
+    let amount = |resource| report::offered(list, resource).map_or(0.0, |offered| offered.amount);
+    // Jobs get the devices that Slurm picks for `gpu`, whatever the setting says.
+    let resource = if amount(&subject.settings.resource) > 0.0 { &subject.settings.resource } else { "gpu" };
+    let mut names = list.split(',').filter_map(|item| item.split(':').next());
+    if let Some(other) = names.find(|name| sounds_like_gpus(name)).filter(|_| amount(resource) == 0.0) {
+        return subject.misnamed(other);
+    }
+    let describe = |finding: Finding, count: usize| {
+        let files = subject.offered().into_iter().flatten().flat_map(|device| &device.file);
+        let files: Vec<_> = files.map(|file| subject.settings.device_folder.join(file)).collect();
+        let has_mig = subject.offered().into_iter().flatten().any(|device| device.mig_parent.is_some());
+        let line = match resource {
+            "gpu" if has_mig => "AutoDetect=nvml".into(),
+            "gpu" => format!("Name=gpu File={}", join(files.iter().map(|file| file.display()), ",")),
+            _ => format!("Name={resource} Count={count} Flags=CountOnly"),
+        };
+        let file = configuration.file().with_file_name("gres.conf");
+        finding
+            .note(format_args!(
+                "in {}, as the only `{resource}` line for {name}: NodeName={name} {line}",
+                file.display()
+            ))
+            .run(&RESTART)
+    };
+    let resume =
+        |finding: Finding| finding.run(&["scontrol", "update", &format!("NodeName={name}"), "State=RESUME"]);
+    let compared = subject.compare(
+        &format!("the count of GRES `{resource}` on {name}"),
+        amount(resource),
+        |finding, count| {
+            let file = configuration.file();
+            let finding = configuration.extend(finding, "GresTypes", resource);
+            describe(
+                finding.note(format_args!(
+                    "in {}, among the Gres= of {name}: {resource}:{count}",
+                    file.display()
+                )),
+                count,
+            )
+        },
+    );
+    match node
+        .split_once(" Reason=")
+        .filter(|(_, reason)| reason.starts_with(&format!("gres/{resource} count")))
+    {
+        // The reason can outlast the state.
+        Some((_, reason)) if compared.level == Level::Ok && field("State=").contains("DRAIN") => {
+            let hint = if resource == "gpu" { "; Slurm drops each `gpu` that has no File=" } else { "" };
+            let reason = reason.split(" [").next().unwrap_or(reason);
+            resume(describe(
+                Finding::fault(format_args!("{name} is out of service: {reason}{hint}")),
+                amount(resource) as usize,
+            ))
+        }
+        _ => compared,
+    }
+}

@@ -1,0 +1,57 @@
+//! The three hooks, and when Prolog runs.
+
+use super::configuration::{Configuration, RECONFIGURE};
+use crate::commands::doctor::hooks::{self, Program};
+use crate::commands::doctor::{Finding, Level};
+use std::path::{Path, PathBuf};
+
+/// The programs of a hook. Its value can be a pattern, as in `/etc/slurm/prolog.d/*`.
+fn programs(configuration: &Configuration, hook: &str) -> Vec<PathBuf> {
+    let expand = |value: &str| match value.contains(['*', '?', '[']) {
+        true => glob::glob(value).into_iter().flatten().flatten().collect(),
+        false => vec![PathBuf::from(value)],
+    };
+    configuration.values(hook).flat_map(expand).collect()
+}
+
+pub fn check(configuration: &Configuration) -> Vec<Finding> {
+    let ours = |hook| programs(configuration, hook).into_iter().find(|path| Program::at(path).runs_gpulock());
+    // TaskProlog works alone, but what Prolog takes only Epilog gives back.
+    let with_prolog = if ours("Prolog").is_some() { Level::Fault } else { Level::Advice };
+    let mut findings = Vec::new();
+    for (hook, level, harm) in [
+        ("TaskProlog", Level::Fault, "jobs are not told their GPUs"),
+        ("Prolog", Level::Advice, "holds last only while a step runs, and are not logged"),
+        ("Epilog", with_prolog, "what Prolog takes is not given back"),
+    ] {
+        if let Some(path) = ours(hook) {
+            findings.push(Finding::ok(format_args!("{hook} is {}", path.display())));
+            findings.extend(hooks::unguarded(hook, &path).filter(|_| hook != "TaskProlog"));
+            continue;
+        }
+        let (finding, program) =
+            (Finding::new(level, format_args!("{hook} does not run gpulock, so {harm}")), hooks::program());
+        let replace = |finding: Finding| {
+            finding.set(&configuration.file(), format_args!("{hook}={program}")).run(&RECONFIGURE)
+        };
+        findings.push(match configuration.values(hook).last() {
+            None => replace(finding),
+            Some(pattern) if pattern.contains('*') => {
+                finding.run(&["ln", "-s", &program, &pattern.replace('*', "gpulock")])
+            }
+            Some(path) if Program::at(Path::new(path)) == Program::Missing => {
+                replace(Finding::fault(format_args!("{hook} is {path}, which cannot run")))
+            }
+            Some(script) => hooks::call_from(finding, Path::new(script), &program),
+        });
+    }
+    findings.push(match configuration.list("PrologFlags").any(|flag| flag == "Alloc") {
+        true => Finding::ok("PrologFlags has Alloc"),
+        false => {
+            let text =
+                "PrologFlags lacks Alloc, so a job's other nodes take its GPUs only at its first step there";
+            configuration.extend(Finding::new(with_prolog, text), "PrologFlags", "Alloc").run(&RECONFIGURE)
+        }
+    });
+    findings
+}

@@ -1,0 +1,3 @@
+pub mod dialect;
+pub mod evaluator;
+pub mod saved;

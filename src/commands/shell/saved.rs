@@ -1,0 +1,62 @@
+//! What a shell's variables were before `prolog`, kept in one more variable.
+
+use super::dialect::Script;
+use crate::model::variables::{HOLD, Inherited, MANAGED};
+use crate::sys::process::{self, Pid};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+const NAME: &str = "GPULOCK_SAVED";
+
+/// Written as `SHELL:HOLD` and then `:NAME/VALUE` for each variable that was set.
+pub struct Saved {
+    shell: Pid,
+    pub earlier: Inherited,
+}
+
+impl Saved {
+    /// What an earlier `prolog` saved for `shell`, or for a shell that has ended since. What a live
+    /// parent shell saved is not for its subshells to undo: they are inside its hold.
+    pub fn recall(shell: Pid) -> Option<Saved> {
+        let text = std::env::var(NAME).ok()?;
+        let mut parts = text.split(':');
+        let saver: Pid = parts.next()?.parse().ok()?;
+        let is_current = decode(parts.next()?) == Inherited::from_environment().get(HOLD).unwrap_or_default();
+        let pairs = parts
+            .filter_map(|part| part.split_once('/'))
+            .map(|(name, value)| (name.to_owned(), decode(value)));
+        let is_ours = saver == shell || !process::exists(saver);
+        (is_current && is_ours).then(|| Saved { shell, earlier: Inherited(pairs.collect()) })
+    }
+
+    pub fn recall_or_take(shell: Pid) -> Saved {
+        Saved::recall(shell).unwrap_or_else(|| Saved { shell, earlier: Inherited::from_environment() })
+    }
+
+    /// `hold` is what `GPULOCK_HOLD` will be once the script has run.
+    pub fn keep(&self, script: &mut Script, hold: &str) {
+        let mut text = format!("{}:{}", self.shell, encode(hold));
+        for (name, value) in &self.earlier.0 {
+            text += &format!(":{name}/{}", encode(value));
+        }
+        script.set(NAME, &text);
+    }
+
+    pub fn restore(&self, script: &mut Script) {
+        for name in MANAGED {
+            match self.earlier.get(name) {
+                Some(value) => script.set(name, value),
+                None => script.unset(name),
+            };
+        }
+        script.unset(NAME);
+    }
+}
+
+fn encode(text: &str) -> impl std::fmt::Display {
+    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b',').remove(b'-').remove(b'_');
+    utf8_percent_encode(text, ESCAPED)
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}

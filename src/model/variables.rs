@@ -1,0 +1,105 @@
+//! Tells the work: a grant becomes variables, and variables become a dialect.
+
+use crate::model::node::{Node, Vendor};
+use crate::text::join;
+
+pub type Variables = Vec<(String, String)>;
+
+pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+pub const HOLD: &str = "GPULOCK_HOLD";
+pub const SGE_GPU: &str = "SGE_GPU";
+const ORDER: &str = "CUDA_DEVICE_ORDER";
+const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+const HIP: &str = "HIP_VISIBLE_DEVICES";
+const UUIDS: &str = "GPULOCK_UUIDS";
+const APPTAINER: &str = "APPTAINERENV_CUDA_VISIBLE_DEVICES";
+const APPTAINER_ORDER: &str = "APPTAINERENV_CUDA_DEVICE_ORDER";
+const BY_BUS: &str = "PCI_BUS_ID";
+
+/// Every variable that a grant may set.
+pub const MANAGED: [&str; 9] = [CUDA, ORDER, ROCR, HIP, SGE_GPU, UUIDS, HOLD, APPTAINER, APPTAINER_ORDER];
+
+/// The values that a caller has for the variables that a grant sets.
+#[derive(Clone, Default)]
+pub struct Inherited(pub Variables);
+
+impl Inherited {
+    pub fn from_environment() -> Inherited {
+        let value =
+            |name: &str| Some((name.to_owned(), std::env::var_os(name)?.to_string_lossy().into_owned()));
+        Inherited(MANAGED.into_iter().filter_map(value).collect())
+    }
+
+    /// Those of a caller that knows only which hold it is in.
+    pub fn inside(hold: &str) -> Inherited {
+        Inherited(owned(vec![(HOLD, hold.into())]))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+}
+
+/// How a grant names its devices.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub uuids: bool,
+    /// Also set the list that users of the older Grid Engine scripts read.
+    pub sge_gpu: bool,
+    /// Slurm picked the devices and sets the list itself, step by step.
+    pub keeps_list: bool,
+}
+
+fn owned(pairs: Vec<(&str, String)>) -> Variables {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// What shows the work exactly the devices at `positions`.
+pub fn granting(node: &Node, positions: &[usize], hold: &str, style: Style) -> Variables {
+    let devices = || positions.iter().map(|&position| &node.devices[position]);
+    let is_amd = devices().chain(&node.devices).next().is_some_and(|device| device.vendor == Vendor::Amd);
+    let mut variables = if style.keeps_list {
+        owned(vec![(ORDER, BY_BUS.into())])
+    } else if positions.is_empty() {
+        hiding(node.devices.iter().any(|device| device.vendor == Vendor::Amd) || has_amd_driver())
+    } else {
+        let list = node.ids(positions, style.uuids).join(",");
+        let uuids = (UUIDS, join(devices().map(|device| &device.uuid), ","));
+        owned(if is_amd {
+            // HIP and CUDA count within what ROCR leaves.
+            let all = join(0..positions.len(), ",");
+            vec![(ROCR, list), (HIP, all.clone()), (CUDA, all), uuids]
+        } else {
+            let order = || BY_BUS.to_owned();
+            vec![(CUDA, list.clone()), (ORDER, order()), (APPTAINER, list), (APPTAINER_ORDER, order()), uuids]
+        })
+    };
+    if style.sge_gpu {
+        variables.push((SGE_GPU.into(), join(devices().map(|device| device.index), ",")));
+    }
+    variables.push((HOLD.into(), hold.into()));
+    variables
+}
+
+/// What whoever gets `variables` should be told.
+pub fn caveat(variables: &Variables) -> Option<&'static str> {
+    let (_, list) = variables.iter().find(|(name, _)| name == CUDA)?;
+    (list.contains(',') && list.contains("MIG-")).then_some(
+        "most drivers let a CUDA process use only the first MIG instance in its list; \
+         start one process for each with `gpulock run`",
+    )
+}
+
+/// What shows the work no GPU at all.
+pub fn hiding(amd: bool) -> Variables {
+    let mut variables = vec![(CUDA, String::new()), (APPTAINER, String::new()), (UUIDS, String::new())];
+    // Only there: ROCR confuses some programs on an NVIDIA node.
+    if amd {
+        variables.extend([(ROCR, String::new()), (HIP, "-1".into())]);
+    }
+    owned(variables)
+}
+
+pub fn has_amd_driver() -> bool {
+    std::path::Path::new("/dev/kfd").exists()
+}

@@ -1,0 +1,35 @@
+//! Why the probe has no answer. `gpulock` passes on the first 300 characters.
+
+use crate::model::node::parse::InvalidNode;
+use nvml_wrapper::error::NvmlError;
+use std::{error::Error, io, path::PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    #[error("cannot use NVML at {}: {}; check nvml_library, and that nvidia-smi works", .0.display(), cause(.1))]
+    Library(PathBuf, NvmlError),
+    #[error(
+        "there is an NVIDIA GPU at {0}, but NVML does not start: {cause}; install or reload the driver \
+         until nvidia-smi works, or set nvml_library",
+        cause = cause(.1)
+    )]
+    NvidiaDriver(String, NvmlError),
+    #[error("there is an AMD accelerator at {0}, but no driver for it; load the amdgpu module")]
+    AmdDriver(String),
+    #[error(
+        "this process may open none of the node's GPUs; check the permissions of {0}, and what its \
+         job or container was given"
+    )]
+    Forbidden(&'static str),
+    #[error("cannot use the driver's list of devices: {0}; compare it with nvidia-smi -L or rocminfo")]
+    Invalid(#[from] InvalidNode),
+    #[error("cannot print the answer: {0}")]
+    Output(#[from] io::Error),
+}
+
+fn cause(error: &NvmlError) -> String {
+    match error.source() {
+        Some(loader) => loader.to_string(),
+        None => error.to_string(),
+    }
+}
