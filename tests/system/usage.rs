@@ -1,6 +1,6 @@
 //! `gpulock usage`.
 
-use crate::support::{Sandbox, Start, lacks};
+use crate::support::{Finished, Sandbox, Start, lacks};
 use serde_json::{Value, json};
 
 /// Every later release must read this line.
@@ -147,6 +147,8 @@ fn what_it_cannot_count_is_an_error() {
         ("user,hours".into(), "line 2: this is no line of a usage log"),
         ("{\"version\":1}".into(), "missing field `node`"),
         (line(json!({"share": 7})), "its share is 7"),
+        (VERSION_1.replace("1800000.0", "-1"), "a device used -1.0 J"),
+        (VERSION_1.replace("1800000.0", "1e308"), "a device used 1e308 J"),
     ] {
         let output = with_log(&(jobs(0..1) + &text)).gpulock("usage").finish();
         output.fails(1, message);
@@ -172,6 +174,160 @@ fn a_log_given_twice_does_not_count_twice() {
         node.sh(script).finish().fails(1, "would count twice");
     }
     assert!(node.sh("sort -u usage.jsonl head tail | $G usage --csv -").finish().ok().contains(",12,48.0,"));
+}
+
+/// Job `number`'s hour on one whole GPU. Each begins when the one before has ended.
+fn hours(numbers: std::ops::Range<u64>) -> String {
+    let hold = |job| {
+        let (start, devices) = (NEW_YEAR + job * HOUR, json!([{"index": 0, "uuid": "GPU-a"}]));
+        line(json!({"job": job, "devices": devices, "share": 1, "start": start, "end": start + HOUR}))
+    };
+    numbers.map(hold).collect()
+}
+
+#[test]
+fn a_copy_of_any_part_is_refused_in_any_order_and_both_places_are_named() {
+    let node = with_log(&hours(0..100));
+    node.write("excerpt", &hours(30..71));
+    node.write("early", &hours(0..60));
+    node.write("late", &hours(40..100));
+    node.write("one", &hours(50..51));
+    node.write("renamed", &hours(50..51).replace("train", "hidden").replace(',', ", "));
+    let copies = [["usage.jsonl", "excerpt"], ["early", "late"], ["excerpt", "one"], ["excerpt", "renamed"]];
+    for files in
+        copies.into_iter().flat_map(|[one, other]| [format!("{one} {other}"), format!("{other} {one}")])
+    {
+        node.gpulock(&format!("usage {files}")).finish().fails(1, "would count twice");
+        for merge in ["cat", "tac", "shuf --random-source=gpulock", "sort"] {
+            let output = node.sh(&format!("cat {files} | {merge} | $G usage -")).finish();
+            output.fails(1, "would count twice");
+            assert_eq!(output.out, "");
+        }
+    }
+    node.gpulock("usage usage.jsonl excerpt")
+        .finish()
+        .fails(1, "excerpt, line 1: this repeats usage.jsonl, line 31,");
+    let merged = node.sh("sort -u early late excerpt one | $G usage --csv -").finish();
+    assert!(merged.ok().ends_with("alice,100,100.0,,0.0"), "{merged:?}");
+}
+
+#[test]
+fn a_repeat_outside_the_period_does_not_matter() {
+    let node = with_log(&(hours(0..2) + &hours(0..10)));
+    assert_eq!(report(&node, "--since 2027-01-01T02:00Z")["total"]["gpu_hours"], 8.0);
+}
+
+#[test]
+fn holds_that_differ_in_any_way_all_count() {
+    let others = [
+        json!({"ended": "reclaimed"}),
+        json!({"scheduler": "slurm"}),
+        json!({"user": "bob", "uid": 20002}),
+        json!({"devices": [{"index": 0, "uuid": "GPU-a"}, {"index": 3, "uuid": "GPU-d"}]}),
+        json!({"share": 0.25}),
+        json!({"node": "n2"}),
+        json!({"task": 4}),
+        json!({"start": NEW_YEAR + 1}),
+        json!({"end": NEW_YEAR + HOUR}),
+    ];
+    for other in others {
+        let node = with_log(&(VERSION_1.to_owned() + &line(other.clone())));
+        assert_eq!(report(&node, "")["total"]["holds"], 2, "{other}");
+    }
+}
+
+#[test]
+fn a_job_that_ran_twice_within_a_second_counts_twice_but_its_copy_does_not() {
+    for seconds in [0, 1] {
+        let end = NEW_YEAR + 2 * HOUR;
+        let run = |joules: u32| {
+            let devices = json!([{"index": 1, "uuid": "GPU-b", "energy_joules": joules}]);
+            line(json!({"start": end - seconds, "end": end, "devices": devices}))
+        };
+        let node = with_log(&[hours(0..1), run(36), hours(1..2), run(36), run(36), hours(2..4)].concat());
+        let total = &report(&node, "")["total"];
+        assert_eq!((&total["holds"], &total["energy_kwh"]), (&json!(7), &json!(0.00003)), "{seconds} s");
+
+        node.write("rotated", &run(72));
+        assert_eq!(report(&node, "rotated usage.jsonl")["total"]["holds"], 8);
+        node.write("copy", &run(36));
+        for script in [
+            "$G usage usage.jsonl copy",
+            "cat usage.jsonl copy | $G usage -",
+            "cat copy usage.jsonl | $G usage -",
+        ] {
+            node.sh(script).finish().fails(1, "would count twice");
+        }
+    }
+}
+
+#[test]
+fn files_that_were_joined_lose_no_line_at_the_joint() {
+    let node = with_log("");
+    let (first, second) = (hours(0..2), hours(2..4));
+    for (joined, holds, warning) in [
+        (format!("{}{second}", first.trim_end()), 4, ""),
+        (format!("\u{feff}{first}\u{feff}{second}"), 4, ""),
+        (format!("{}{second}", &first[..first.len() - 40]), 3, "line 2: skipped"),
+        (format!("{first}\0\0\0{second}"), 4, "line 3: skipped"),
+    ] {
+        // The order of the fields is the hooks' own here, since a record is found by how it starts.
+        let joined =
+            joined.replace(r#"{"devices""#, r#"{"version":1,"devices""#).replace(r#","version":1"#, "");
+        node.write("usage.jsonl", &joined);
+        let output = node.gpulock("usage --csv").finish();
+        assert!(output.ok().ends_with(&format!("alice,{holds},{holds}.0,,0.0")), "{output:?}");
+        assert!(output.err.contains(warning) && output.err.is_empty() == warning.is_empty(), "{output:?}");
+    }
+}
+
+#[test]
+fn a_rotated_log_that_cannot_be_unpacked_is_not_left_out() {
+    for name in ["usage.jsonl.2.xz", "usage.jsonl-20270101.zst", "usage.jsonl.1.bz2"] {
+        let node = with_log(VERSION_1);
+        node.write(name, "packed");
+        node.gpulock("usage").finish().fails(1, &format!("{name}: only gzip can be unpacked"));
+    }
+}
+
+/// Feeds `usage` so many copies of `template`, with `@N@` counting up, under a limit on its memory.
+fn under_memory_limit(megabytes: u32, options: &str, template: &str, lines: u32) -> Finished {
+    let node = with_log(template);
+    let feed = format!(
+        r#"awk '{{n = split($0, part, "@N@"); for (i = 0; i < {lines}; i++) {{
+            for (k = 1; k < n; k++) printf "%s%d", part[k], i; print part[n] }} }}' usage.jsonl 2>/dev/null"#
+    );
+    node.sh(&format!("{feed} | (ulimit -v {}; exec $G usage {options} -)", megabytes * 1024)).finish()
+}
+
+#[test]
+fn a_report_that_does_not_fit_in_memory_is_refused() {
+    let long = "x".repeat(900_000) + "@N@";
+    let many_devices: Vec<_> = (0..2000).map(|it| json!({"index": 0, "uuid": it.to_string()})).collect();
+    for (by, fields, lines) in [
+        ("job", json!({"name": long}), 1000),
+        ("user", json!({"user": long}), 1000),
+        ("device", json!({"node": long, "devices": many_devices}), 1),
+        ("device", json!({"node": "n@N@", "devices": many_devices}), 1000),
+    ] {
+        let output =
+            under_memory_limit(160, &format!("--by {by}"), &line(fields).replace("4711", "@N@"), lines);
+        output.fails(1, "not enough memory");
+        assert_eq!(output.out, "");
+    }
+}
+
+#[test]
+fn long_names_that_fit_are_reported_and_cut_only_in_the_table() {
+    // Each character grows most when it is escaped or guarded.
+    for name in ["\u{7f}".repeat(900_000), ";=".repeat(450_000)] {
+        let template = line(json!({"name": name})).replace("4711", "@N@");
+        let table = under_memory_limit(160, "--by job", &template, 3);
+        assert!(table.ok().len() < 5000 && table.out.matches("...  1").count() == 3, "{}", table.out.len());
+        assert!(under_memory_limit(160, "--by job --csv", &template, 1).ok().len() > name.len());
+        let json = under_memory_limit(160, "--by job --json", &template, 1);
+        assert!(serde_json::from_str::<Value>(json.ok()).unwrap()["rows"][0]["name"] == name);
+    }
 }
 
 #[test]

@@ -1,8 +1,9 @@
-//! Who used what: sums over the log that `crate::hook::usage` writes.
+//! `gpulock usage`: who used what, summed from the log that root's hooks write.
 
 mod log;
-mod overlap;
+mod memory;
 mod period;
+mod repeats;
 pub mod report;
 mod totals;
 
@@ -20,16 +21,22 @@ pub enum UsageError {
     #[error(transparent)]
     File(#[from] FileError),
     #[error("{0}: this is no line of a usage log ({1}); remove it, or name another file")]
-    Foreign(Place, Foreign),
+    NotARecord(LinePosition, LineFlaw),
     #[error("{0}: a newer gpulock wrote this in format {1}, and this one reads {VERSION}; upgrade it")]
-    Newer(Place, u32),
+    Newer(LinePosition, u32),
     #[error("{0}: this repeats {1}, and would count twice; leave the copy out, or merge with `sort -u`")]
-    Repeated(Place, Place),
+    Repeated(LinePosition, LinePosition),
+    #[error("{0}: only gzip can be unpacked here; unpack the logs, and pipe them to `gpulock usage -`")]
+    Compressed(String),
+    #[error(
+        "there is not enough memory for this report; shorten it with --since and --until, or raise the limit"
+    )]
+    OutOfMemory,
 }
 
-/// What gives away a line that gpulock did not write.
+/// How a line shows that gpulock did not write it.
 #[derive(Debug, thiserror::Error)]
-pub enum Foreign {
+pub enum LineFlaw {
     #[error("it is no JSON object")]
     NoObject,
     #[error("it is too long")]
@@ -38,15 +45,17 @@ pub enum Foreign {
     Fields(serde_json::Error),
     #[error("its share is {0}")]
     Share(f64),
+    #[error("a device used {0:?} J")]
+    Energy(f64),
 }
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct LinePosition {
     file: PathBuf,
     line: u64,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for LinePosition {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}, line {}", self.file.display(), self.line)
     }

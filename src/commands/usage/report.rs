@@ -1,6 +1,6 @@
 //! The totals as a table, JSON or CSV.
 
-use super::totals::{By, Group, Sum, Tally, Totals};
+use super::totals::{By, Row, RowKey, Sum, Totals};
 use crate::text::{self, printable};
 use serde::{Serialize, Serializer};
 use std::borrow::Cow;
@@ -11,17 +11,20 @@ use tabwriter::TabWriter;
 const SUM_COLUMNS: [&str; 4] = ["holds", "gpu_hours", "energy_kwh", "metered_gpu_hours"];
 /// Aligning keeps the rows in memory, so a long table comes in blocks, each with the heading.
 const ALIGNED_ROWS: usize = 10_000;
+/// In bytes. One longer cell would widen every row of its block. No name that a hook logs is this long.
+const WIDEST_CELL: usize = 512;
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Cell<'a> {
+enum ReportCell<'a> {
     Text(&'a str),
+    /// Text that a spreadsheet will not take for a formula.
     Guarded(Cow<'a, str>),
     Whole(Option<u64>),
     Amount(Option<f64>),
 }
 
-fn group_columns(by: By) -> &'static [&'static str] {
+fn key_columns(by: By) -> &'static [&'static str] {
     match by {
         By::User => &["user"],
         By::Job => &["scheduler", "job", "task", "user", "name"],
@@ -29,21 +32,21 @@ fn group_columns(by: By) -> &'static [&'static str] {
     }
 }
 
-fn group_cells<'a>(group: &'a Group, tally: &'a Tally) -> Vec<Cell<'a>> {
-    use Cell::{Text, Whole};
-    match group {
-        Group::User(user) => vec![Text(user)],
-        Group::Job { scheduler, job, task, user } => {
-            vec![Text(scheduler), Whole(Some(*job)), Whole(*task), Text(user), Text(&tally.job_name)]
+fn key_cells<'a>(key: &'a RowKey, row: &'a Row) -> Vec<ReportCell<'a>> {
+    use ReportCell::{Text, Whole};
+    match key {
+        RowKey::User(user) => vec![Text(user)],
+        RowKey::Job { scheduler, job, task, user } => {
+            vec![Text(scheduler), Whole(Some(*job)), Whole(*task), Text(user), Text(&row.job_name)]
         }
-        Group::Device { node, uuid } => vec![Text(node), Whole(Some(tally.device_index.into())), Text(uuid)],
+        RowKey::Device { node, uuid } => vec![Text(node), Whole(Some(row.device_index.into())), Text(uuid)],
     }
 }
 
-fn sum_cells(sum: &Sum) -> [Cell<'static>; 4] {
-    let amount = |value: Option<f64>| Cell::Amount(value.map(|value| (value * 1e6).round() / 1e6));
+fn sum_cells(sum: &Sum) -> [ReportCell<'static>; 4] {
+    let amount = |value: Option<f64>| ReportCell::Amount(value.map(|value| (value * 1e6).round() / 1e6));
     [
-        Cell::Whole(Some(sum.holds)),
+        ReportCell::Whole(Some(sum.holds)),
         amount(Some(sum.gpu_hours())),
         amount(sum.energy_kwh()),
         amount(Some(sum.metered_gpu_hours())),
@@ -58,27 +61,35 @@ pub fn table(totals: &Totals, out: &mut impl Write) -> io::Result<()> {
     }
     // Not `text::table`, whose string for each cell is too slow for a million jobs.
     let mut table = BufWriter::new(TabWriter::new(out).padding(2));
-    let columns = group_columns(totals.by);
+    let columns = key_columns(totals.by);
     let heading = format!("{}\tHOLDS\tGPU-HOURS\tKWH\n", columns.join("\t").to_uppercase());
     table.write_all(heading.as_bytes())?;
-    for (row, (group, tally)) in totals.sorted().into_iter().enumerate() {
-        if row > 0 && row % ALIGNED_ROWS == 0 {
+    for (number, (key, row)) in totals.sorted().into_iter().enumerate() {
+        if number > 0 && number % ALIGNED_ROWS == 0 {
             table.flush()?;
             table.write_all(heading.as_bytes())?;
         }
-        for cell in group_cells(group, tally) {
+        for cell in key_cells(key, row) {
             match cell {
-                Cell::Text(text) => table.write_all(shown(text).as_bytes())?,
-                Cell::Whole(Some(number)) => write!(table, "{number}")?,
+                ReportCell::Text(text) => write_cut_short(&mut table, &shown(text))?,
+                ReportCell::Whole(Some(number)) => write!(table, "{number}")?,
                 _ => table.write_all(b"-")?,
             }
             table.write_all(b"\t")?;
         }
-        write_figures(&mut table, &tally.sum)?;
+        write_figures(&mut table, &row.sum)?;
     }
     write!(table, "(total){}", "\t".repeat(columns.len()))?;
     write_figures(&mut table, &totals.all)?;
     table.flush()
+}
+
+fn write_cut_short(out: &mut impl Write, text: &str) -> io::Result<()> {
+    if text.len() <= WIDEST_CELL {
+        return out.write_all(text.as_bytes());
+    }
+    let end = (0..=WIDEST_CELL).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    write!(out, "{}...", &text[..end])
 }
 
 fn write_figures(out: &mut impl Write, sum: &Sum) -> io::Result<()> {
@@ -96,19 +107,19 @@ fn shown(text: &str) -> Cow<'_, str> {
 }
 
 pub fn csv(totals: &Totals, out: &mut impl Write) -> io::Result<()> {
-    // Unwrapped, so that a closed pipe is seen as one.
+    // The caller must see the I/O error itself, to know a closed pipe.
     let cause = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-    writer.write_record(group_columns(totals.by).iter().chain(&SUM_COLUMNS)).map_err(cause)?;
-    for (group, tally) in totals.sorted() {
-        let cells = group_cells(group, tally).into_iter().map(|cell| match cell {
-            Cell::Text(text) => Cell::Guarded(never_a_formula(shown(text))),
+    writer.write_record(key_columns(totals.by).iter().chain(&SUM_COLUMNS)).map_err(cause)?;
+    for (key, row) in totals.sorted() {
+        let cells = key_cells(key, row).into_iter().map(|cell| match cell {
+            ReportCell::Text(text) => ReportCell::Guarded(never_a_formula(shown(text))),
             number => number,
         });
-        writer.serialize((cells.collect::<Vec<_>>(), sum_cells(&tally.sum))).map_err(cause)?;
+        writer.serialize((cells.collect::<Vec<_>>(), sum_cells(&row.sum))).map_err(cause)?;
     }
     writer.flush()
 }
@@ -119,25 +130,29 @@ fn never_a_formula(text: Cow<str>) -> Cow<str> {
     if !text.split(';').any(is_formula) {
         return text;
     }
-    let guard = |part| if is_formula(part) { format!("'{part}") } else { part.to_owned() };
-    text::join(text.split(';').map(guard), ";").into()
+    let guard = |part| [if is_formula(part) { "'" } else { "" }, part];
+    text.split_inclusive(';').flat_map(guard).collect()
 }
 
 /// A JSON object whose keys keep the columns' order.
-struct Object<'a>(&'static [&'static str], Vec<Cell<'a>>, &'a Sum);
+struct JsonRow<'a> {
+    columns: &'static [&'static str],
+    cells: Vec<ReportCell<'a>>,
+    sum: &'a Sum,
+}
 
-impl Serialize for Object<'_> {
+impl Serialize for JsonRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Object(columns, cells, sum) = self;
+        let JsonRow { columns, cells, sum } = self;
         let figures = sum_cells(sum);
         serializer.collect_map(columns.iter().zip(cells).chain(SUM_COLUMNS.iter().zip(&figures)))
     }
 }
 
 /// Also escapes the characters that JSON allows but a terminal would act on.
-struct Inert;
+struct TerminalSafeJson;
 
-impl serde_json::ser::Formatter for Inert {
+impl serde_json::ser::Formatter for TerminalSafeJson {
     fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, fragment: &str) -> io::Result<()> {
         let mut start = 0;
         for (at, found) in fragment.match_indices(text::is_unprintable) {
@@ -151,21 +166,24 @@ impl serde_json::ser::Formatter for Inert {
 
 pub fn json(totals: &Totals, out: &mut impl Write) -> io::Result<()> {
     #[derive(Serialize)]
-    struct Report<'a> {
+    struct JsonReport<'a> {
         by: By,
         #[serde(flatten)]
         ends: BTreeMap<&'static str, Option<String>>,
-        total: Object<'a>,
+        total: JsonRow<'a>,
         #[serde(serialize_with = "rows")]
         rows: &'a Totals,
     }
     fn rows<S: Serializer>(totals: &Totals, serializer: S) -> Result<S::Ok, S::Error> {
-        let (columns, rows) = (group_columns(totals.by), totals.sorted().into_iter());
-        serializer
-            .collect_seq(rows.map(|(group, tally)| Object(columns, group_cells(group, tally), &tally.sum)))
+        let (columns, rows) = (key_columns(totals.by), totals.sorted().into_iter());
+        serializer.collect_seq(rows.map(|(key, row)| JsonRow {
+            columns,
+            cells: key_cells(key, row),
+            sum: &row.sum,
+        }))
     }
-    let total = Object(&[], Vec::new(), &totals.all);
-    let report = Report { by: totals.by, ends: totals.period.ends().into(), total, rows: totals };
-    report.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Inert))?;
+    let total = JsonRow { columns: &[], cells: Vec::new(), sum: &totals.all };
+    let report = JsonReport { by: totals.by, ends: totals.period.ends().into(), total, rows: totals };
+    report.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafeJson))?;
     writeln!(out)
 }

@@ -1,9 +1,15 @@
 //! One running sum for each user, job or device.
 
-use super::Period;
+use super::memory::Headroom;
+use super::{Period, UsageError};
 use crate::hook::usage_log::{Entry, UsedDevice};
 use crate::pool::Scheduler;
 use indexmap::IndexMap;
+
+/// At most what the allocator adds to the three strings of a row.
+const STRING_OVERHEAD: usize = 96;
+/// What `sorted` needs for each row: two references, and half as much again to sort them.
+const SORT_BYTES: usize = 24;
 
 #[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -13,8 +19,9 @@ pub enum By {
     Device,
 }
 
+/// What a row of the report sums over.
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Group {
+pub enum RowKey {
     User(Box<str>),
     /// With the user, because schedulers reuse numbers.
     Job {
@@ -38,8 +45,8 @@ pub struct Sum {
     joules: Option<f64>,
 }
 
-/// A group's sum, and what describes the group without telling it from others, as first seen.
-pub struct Tally {
+/// The name and the index are only shown. They are those of the row's first hold.
+pub struct Row {
     pub sum: Sum,
     pub job_name: Box<str>,
     pub device_index: u32,
@@ -49,7 +56,17 @@ pub struct Totals {
     pub by: By,
     pub period: Period,
     pub all: Sum,
-    groups: IndexMap<Group, Tally>,
+    rows: IndexMap<RowKey, Row>,
+    headroom: Headroom,
+}
+
+impl RowKey {
+    fn text_bytes(&self) -> usize {
+        match self {
+            RowKey::User(user) | RowKey::Job { user, .. } => user.len(),
+            RowKey::Device { node, uuid } => node.len() + uuid.len(),
+        }
+    }
 }
 
 impl Sum {
@@ -81,46 +98,57 @@ impl Sum {
 
 impl Totals {
     pub fn new(by: By, period: Period) -> Totals {
-        Totals { by, period, all: Sum::default(), groups: IndexMap::new() }
+        Totals { by, period, all: Sum::default(), rows: IndexMap::new(), headroom: Headroom::default() }
     }
 
-    pub fn add(&mut self, entry: &Entry) {
-        let Some((seconds, part)) = self.period.part_of(entry.start, entry.end) else { return };
+    /// Returns whether the hold reaches into the period, and so was added.
+    pub fn add(&mut self, entry: &Entry) -> Result<bool, UsageError> {
+        let Some((seconds, part)) = self.period.part_of(entry.start, entry.end) else { return Ok(false) };
         let seconds = seconds * entry.share;
         self.all.add(&entry.devices, seconds, part);
-        let mut add = |group, devices: &[UsedDevice]| {
-            let tally = self.groups.entry(group).or_insert_with(|| Tally {
-                sum: Sum::default(),
-                job_name: entry.name.as_ref().into(),
-                device_index: devices.first().map_or(0, |device| device.index),
-            });
-            tally.sum.add(devices, seconds, part);
-        };
         let user = || entry.user.as_ref().into();
         match self.by {
-            By::User => add(Group::User(user()), &entry.devices),
+            By::User => self.sum_of(RowKey::User(user()), "", 0)?.add(&entry.devices, seconds, part),
             By::Job => {
                 let scheduler = if entry.scheduler == Scheduler::Sge { "sge" } else { "slurm" };
-                add(Group::Job { scheduler, job: entry.job, task: entry.task, user: user() }, &entry.devices);
+                let key = RowKey::Job { scheduler, job: entry.job, task: entry.task, user: user() };
+                self.sum_of(key, &entry.name, 0)?.add(&entry.devices, seconds, part);
             }
-            By::Device => entry.devices.chunks(1).for_each(|one| {
-                add(
-                    Group::Device { node: entry.node.as_ref().into(), uuid: one[0].uuid.as_ref().into() },
-                    one,
-                )
-            }),
+            By::Device => {
+                for device in &entry.devices {
+                    let key = RowKey::Device {
+                        node: entry.node.as_ref().into(),
+                        uuid: device.uuid.as_ref().into(),
+                    };
+                    self.sum_of(key, "", device.index)?.add(std::slice::from_ref(device), seconds, part);
+                }
+            }
         }
+        Ok(true)
+    }
+
+    /// The sum of the row for `key`. A new row gets `job_name` and `device_index`.
+    fn sum_of(&mut self, key: RowKey, job_name: &str, device_index: u32) -> Result<&mut Sum, UsageError> {
+        let (count, capacity) = (self.rows.len(), self.rows.capacity());
+        self.rows.try_reserve(1).map_err(|_| UsageError::OutOfMemory)?;
+        let mut new_bytes = (self.rows.capacity() - capacity) * size_of::<(RowKey, Row)>();
+        let row = self.rows.entry(key).or_insert_with_key(|key| {
+            new_bytes += key.text_bytes() + job_name.len() + STRING_OVERHEAD;
+            Row { sum: Sum::default(), job_name: job_name.into(), device_index }
+        });
+        self.headroom.used(new_bytes, count * SORT_BYTES)?;
+        Ok(&mut row.sum)
     }
 
     /// Users with the largest first; jobs and devices in their order.
-    pub fn sorted(&self) -> Vec<(&Group, &Tally)> {
-        let mut rows: Vec<_> = self.groups.iter().collect();
+    pub fn sorted(&self) -> Vec<(&RowKey, &Row)> {
+        let mut rows: Vec<_> = self.rows.iter().collect();
         // Stable, because that sort is fast on jobs, which come nearly in order.
         rows.sort_by(|&(one, ours), &(other, theirs)| match (one, other) {
-            (Group::User(_), _) => {
+            (RowKey::User(_), _) => {
                 theirs.sum.gpu_seconds.total_cmp(&ours.sum.gpu_seconds).then(one.cmp(other))
             }
-            (Group::Device { node, uuid }, Group::Device { node: other_node, uuid: other_uuid }) => {
+            (RowKey::Device { node, uuid }, RowKey::Device { node: other_node, uuid: other_uuid }) => {
                 (node, ours.device_index, uuid).cmp(&(other_node, theirs.device_index, other_uuid))
             }
             _ => one.cmp(other),

@@ -1,0 +1,82 @@
+//! Finds a hold that is in the input twice, as when copies of a log overlap.
+
+use super::memory::Headroom;
+use super::{LinePosition, UsageError};
+use crate::hook::usage_log::Entry;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::mem::discriminant;
+use std::path::{Path, PathBuf};
+
+const DAY: u64 = 86_400;
+/// A hook may write its line this many seconds late, because it first asks the driver for the energy.
+const LATEST_WRITE: u64 = 60;
+
+/// Remembers a fingerprint of every hold, in about 25 bytes.
+///
+/// A requeued job can run twice within a second, and so leave two equal lines. Those are in the same *pass*:
+/// a stretch of one file in which time moves forward. A copy starts a new pass, since it goes back in time.
+#[derive(Default)]
+pub struct RepeatFinder {
+    /// By the day on which the hold ended. Small tables stay in the CPU's cache, and grow in small steps.
+    seen: HashMap<u64, HashMap<u64, FirstSight>>,
+    hasher: RandomState,
+    /// Each file so far, with its first pass.
+    files: Vec<(u32, PathBuf)>,
+    pass: u32,
+    previous_end: u64,
+    headroom: Headroom,
+}
+
+#[derive(Clone, Copy)]
+struct FirstSight {
+    pass: u32,
+    line: u32,
+}
+
+impl RepeatFinder {
+    pub fn start_file(&mut self, file: &Path) {
+        self.pass += 1;
+        self.files.push((self.pass, file.to_owned()));
+    }
+
+    pub fn check(&mut self, entry: &Entry, position: &LinePosition) -> Result<(), UsageError> {
+        if self.previous_end.saturating_sub(entry.end) > LATEST_WRITE {
+            self.pass += 1;
+        }
+        self.previous_end = entry.end;
+        let fingerprint = self.fingerprint(entry);
+
+        let day = self.headroom.grow(&mut self.seen)?.entry(entry.end / DAY).or_default();
+        let sight = FirstSight { pass: self.pass, line: position.line.try_into().unwrap_or(u32::MAX) };
+        match self.headroom.grow(day)?.insert(fingerprint, sight) {
+            None => Ok(()),
+            Some(first) if first.pass == self.pass && is_brief(entry) => Ok(()),
+            Some(first) => Err(UsageError::Repeated(position.clone(), self.position_of(first))),
+        }
+    }
+
+    /// Leaves out the names, so that a copy is still found after they were edited.
+    fn fingerprint(&self, entry: &Entry) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        (&entry.node, discriminant(&entry.scheduler), entry.job, entry.task, entry.uid).hash(&mut hasher);
+        (entry.share.to_bits(), entry.start, entry.end, discriminant(&entry.ended)).hash(&mut hasher);
+        for device in &entry.devices {
+            device.uuid.hash(&mut hasher);
+            if is_brief(entry) {
+                device.energy_joules.map(f64::to_bits).hash(&mut hasher);
+            }
+        }
+        hasher.finish()
+    }
+
+    fn position_of(&self, sight: FirstSight) -> LinePosition {
+        let started = self.files.partition_point(|(first_pass, _)| *first_pass <= sight.pass);
+        LinePosition { file: self.files[started - 1].1.clone(), line: sight.line.into() }
+    }
+}
+
+/// Whether another run of the same job could have had the same start and end, in whole seconds.
+fn is_brief(entry: &Entry) -> bool {
+    entry.end.saturating_sub(entry.start) <= 1
+}
