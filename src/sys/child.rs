@@ -5,15 +5,17 @@ use super::{dir::retry, wait};
 use nix::libc;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-/// The most that gpulock reads from any program or saved answer.
+/// The most that gpulock keeps in memory of a program's output or a saved answer.
 pub const OUTPUT_LIMIT: usize = 16 << 20;
+/// How much of a failed program's words go into the message.
+const LONGEST_COMPLAINT: usize = 300;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChildError {
@@ -21,8 +23,8 @@ pub enum ChildError {
     Unrunnable { program: String, source: io::Error },
     #[error("{program} gave no answer within {}", humantime::format_duration(*limit))]
     TimedOut { program: String, limit: Duration },
-    #[error("{program} printed more than {} MiB", OUTPUT_LIMIT >> 20)]
-    TooLong { program: String },
+    #[error("{program} printed more than {} MiB", most >> 20)]
+    TooLong { program: String, most: usize },
     #[error("{program} failed ({status}): {complaint}")]
     Failed { program: String, status: ExitStatus, complaint: String },
 }
@@ -33,19 +35,57 @@ struct Running {
     reaped: bool,
 }
 
+/// A started program's standard output. Once past the deadline or the size limit, every read fails.
+struct OutputStream {
+    running: Running,
+    deadline: Instant,
+    bytes_left: usize,
+    /// The start of the output and of standard error, to show if the program fails.
+    first_output: Vec<u8>,
+    first_errors: Vec<u8>,
+}
+
 /// The standard output of `command`, if it starts within `limit` and succeeds within `limit` of that. It runs
 /// in `/`, with none of this process's descriptors. The caller decides its environment and standard input.
 pub fn output(command: Command, limit: Duration) -> Result<Vec<u8>, ChildError> {
+    let mut bytes = Vec::new();
+    stream(command, limit, OUTPUT_LIMIT, |output| output.read_to_end(&mut bytes)).map(|_| bytes)
+}
+
+/// Like `output`, but `read` takes up to `most` bytes as they come. Its result counts only if the program succeeds.
+pub fn stream<T>(
+    command: Command,
+    limit: Duration,
+    most: usize,
+    read: impl FnOnce(&mut dyn BufRead) -> T,
+) -> Result<T, ChildError> {
     let program = command.get_program().to_string_lossy().into_owned();
-    match start(command, limit).and_then(|mut running| running.collect(Instant::now() + limit)) {
-        Ok((status, [output, _])) if status.success() => Ok(output),
-        Ok((status, [output, errors])) => {
-            let text = String::from_utf8_lossy(if errors.is_empty() { &output } else { &errors });
-            Err(ChildError::Failed { program, status, complaint: text.trim().chars().take(300).collect() })
+    let finished = start(command, limit).and_then(|running| {
+        let mut output = BufReader::new(OutputStream {
+            running,
+            deadline: Instant::now() + limit,
+            bytes_left: most + 1,
+            first_output: Vec::new(),
+            first_errors: Vec::new(),
+        });
+        let result = read(&mut output);
+        // This also meets again any error that `read` met.
+        io::copy(&mut output, &mut io::sink())?;
+        let mut output = output.into_inner();
+        Ok((output.running.wait(output.deadline)?, result, output))
+    });
+    match finished {
+        Ok((status, result, _)) if status.success() => Ok(result),
+        Ok((status, _, OutputStream { first_output, first_errors, .. })) => {
+            let words = if first_errors.is_empty() { first_output } else { first_errors };
+            let complaint = String::from_utf8_lossy(&words).trim().to_owned();
+            Err(ChildError::Failed { program, status, complaint })
         }
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(ChildError::TimedOut { program, limit }),
-        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(ChildError::TooLong { program }),
-        Err(source) => Err(ChildError::Unrunnable { program, source }),
+        Err(error) => Err(match error.kind() {
+            io::ErrorKind::TimedOut => ChildError::TimedOut { program, limit },
+            io::ErrorKind::FileTooLarge => ChildError::TooLong { program, most },
+            _ => ChildError::Unrunnable { program, source: error },
+        }),
     }
 }
 
@@ -100,31 +140,48 @@ fn set_descriptor_flags(descriptors: &[RawFd], flags: libc::c_int) {
     }
 }
 
-impl Running {
-    fn collect(&mut self, deadline: Instant) -> io::Result<(ExitStatus, [Vec<u8>; 2])> {
-        let pipes =
-            [self.child.stdout.take().map(OwnedFd::from), self.child.stderr.take().map(OwnedFd::from)];
-        let mut open: Vec<_> = pipes.into_iter().flatten().map(io::PipeReader::from).enumerate().collect();
-        let mut texts = [Vec::new(), Vec::new()];
-        let mut buffer = [0; 16 << 10];
-        while !open.is_empty() {
-            let descriptors: Vec<_> = open.iter().map(|(_, pipe)| pipe.as_fd()).collect();
-            let ready = wait::ready(&descriptors, deadline)?.iter().position(|&ready| ready);
-            let ready = ready.ok_or(io::ErrorKind::TimedOut)?;
-            let (stream, pipe) = &mut open[ready];
-            match retry(|| pipe.read(&mut buffer))? {
-                0 => drop(open.remove(ready)),
-                length if texts[*stream].len() + length > OUTPUT_LIMIT => Err(io::ErrorKind::FileTooLarge)?,
-                length => texts[*stream].extend_from_slice(&buffer[..length]),
+impl Read for OutputStream {
+    /// Empties standard error meanwhile, so that the program never blocks on it. Ends when both are closed.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Child { stdout, stderr, .. } = &mut self.running.child;
+        while self.bytes_left > 0 {
+            let pipes = [stdout.as_ref().map(AsFd::as_fd), stderr.as_ref().map(AsFd::as_fd)];
+            let open: Vec<_> = pipes.into_iter().flatten().collect();
+            if open.is_empty() {
+                return Ok(0);
+            }
+            let ready = wait::ready(&open, self.deadline)?;
+            if !ready.contains(&true) || Instant::now() >= self.deadline {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            if stdout.is_none() || !ready[0] {
+                read_pipe(stderr, buffer, &mut self.first_errors)?;
+            } else if let length @ 1.. = read_pipe(stdout, buffer, &mut self.first_output)? {
+                self.bytes_left = self.bytes_left.saturating_sub(length);
+                return Ok(length);
             }
         }
+        Err(io::ErrorKind::FileTooLarge.into())
+    }
+}
+
+/// Reads once from an open pipe, and closes it at its end. Its first bytes are copied to `first`.
+fn read_pipe(pipe: &mut Option<impl Read>, buffer: &mut [u8], first: &mut Vec<u8>) -> io::Result<usize> {
+    let length = pipe.as_mut().map_or(Ok(0), |pipe| retry(|| pipe.read(buffer)))?;
+    pipe.take_if(|_| length == 0);
+    first.extend_from_slice(&buffer[..length.min(LONGEST_COMPLAINT - first.len())]);
+    Ok(length)
+}
+
+impl Running {
+    fn wait(&mut self, deadline: Instant) -> io::Result<ExitStatus> {
         // Closed pipes nearly always mean that the exit is microseconds away. Old kernels have no event for it.
         let exit = process::exit_signal(self.child.id() as i32).ok();
         let exit: Vec<_> = exit.iter().map(AsFd::as_fd).collect();
         loop {
             if let Some(status) = self.child.try_wait()? {
                 self.reaped = true;
-                return Ok((status, texts));
+                return Ok(status);
             }
             if Instant::now() >= deadline {
                 return Err(io::ErrorKind::TimedOut.into());

@@ -6,6 +6,7 @@ mod devices;
 mod doctor;
 mod faults;
 mod floods;
+mod grid_engine;
 mod launch;
 mod model;
 mod packaging;

@@ -1,5 +1,6 @@
 //! A job's folder under the exec host's `active_jobs`, which only the scheduler can write.
 
+use super::qmaster::is_same_host;
 use crate::pool::{JobId, Scheduler};
 use crate::sys::dir::{self, FileError};
 use crate::sys::process::{Process, read};
@@ -46,14 +47,17 @@ impl Folder {
         Some(folder)
     }
 
-    /// A newline in an owner's text adds lines to `config`. Only its first line comes before all such text.
+    /// The owner can forge this, since a newline in a path or an argument adds lines to `config`.
     pub fn config(&self, key: &str) -> Option<&str> {
         value(&self.config, key)
     }
 
-    /// The additional group that every process of the job is given.
+    /// The additional group that every process of the job is given. Under systemd there may be none.
     pub fn group(&self) -> Option<u32> {
-        self.config.lines().next()?.strip_prefix("add_grp_id=")?.parse().ok().filter(|&group| group != 0)
+        // The owner's text begins with the paths of the standard streams. No line before those can be forged.
+        let is_before_paths = |line: &&str| !line.starts_with("fs_std") && !line.starts_with("std");
+        let mut trusted = self.config.lines().take_while(is_before_paths);
+        trusted.find_map(|line| line.strip_prefix("add_grp_id="))?.parse().ok().filter(|&group| group != 0)
     }
 
     pub fn has_started(&self) -> bool {
@@ -94,19 +98,18 @@ impl Folder {
 impl Slots {
     /// Reads lines of `HOST SLOTS QUEUE@HOST ...`. The first is the master's, and `host` defaults to it.
     pub fn parse(hostfile: &str, host: Option<&str>) -> Option<Slots> {
-        let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
         let master = hostfile.split_whitespace().next()?;
         let host = host.unwrap_or(master);
         let entry = |line: &str| {
             let mut words = line.split_whitespace();
-            words.next().filter(|name| short(name) == short(host))?;
+            words.next().filter(|name| is_same_host(name, host))?;
             let slots = words.next()?.parse().ok()?;
             Some((words.next()?.split('@').next()?.to_owned(), slots))
         };
         let by_queue: Vec<_> = hostfile.lines().filter_map(entry).collect();
         (!by_queue.is_empty()).then(|| Slots {
             host: host.to_owned(),
-            is_master: short(host) == short(master),
+            is_master: is_same_host(host, master),
             by_queue,
         })
     }

@@ -3,6 +3,7 @@
 mod folder;
 pub mod hooks;
 mod job;
+pub mod qmaster;
 pub mod report;
 pub mod starter;
 

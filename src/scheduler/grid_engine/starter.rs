@@ -1,6 +1,7 @@
 //! Starts a job or task as Grid Engine would have without a `starter_method`.
 
 use super::folder::Folder;
+use crate::sys::process;
 use std::env::{var, var_os};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
@@ -15,6 +16,7 @@ pub fn command(program: &OsStr, arguments: &[OsString], folder: Option<&Folder>)
     let shell = if is_remote { var_os("SHELL") } else { queue_shell };
     let is_command_line = is_remote || is_set("handle_as_binary");
     let runs_itself = match is_command_line {
+        true if is_remote => qrsh_wants_no_shell().unwrap_or_else(|| is_set("no_shell")),
         true => is_set("no_shell"),
         false => var("SGE_STARTER_SHELL_START_MODE").as_deref() == Ok("unix_behavior"),
     };
@@ -35,4 +37,11 @@ pub fn command(program: &OsStr, arguments: &[OsString], folder: Option<&Folder>)
         command.args(words());
     }
     command
+}
+
+/// Only qrsh_starter's arguments tell of `qrsh -noshell`. In a parallel task, `config` speaks of the whole job.
+fn qrsh_wants_no_shell() -> Option<bool> {
+    let starter = process::ancestors().find(|process| process.name == "qrsh_starter")?;
+    let arguments = process::read(format!("/proc/{}/cmdline", starter.pid)).ok()?;
+    Some(arguments.split('\0').any(|argument| argument == "noshell"))
 }

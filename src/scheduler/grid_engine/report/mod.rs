@@ -1,18 +1,10 @@
 //! Reads what Grid Engine booked from `qstat -j`, as XML or plain text, and from `qconf -sc`.
 
-mod complex;
-mod error;
-mod job;
-mod listing;
 mod plain;
-mod tree;
-mod value;
-mod xml;
 
-pub use complex::{Complex, read_complex};
-pub use error::ReportError;
-pub use listing::read_default;
+pub use super::qmaster::{AnswerError as ReportError, Complex, read_complex};
 
+use super::qmaster::{self, TaskOnHost};
 use crate::scheduler::answer;
 use crate::scheduler::booking::Booking;
 
@@ -41,31 +33,27 @@ pub struct Report {
 
 pub fn read(answer: &[u8], question: &Question, complex: Option<&Complex>) -> Result<Report, ReportError> {
     let text = crate::text::decode(answer);
+    let Question { job, task, resource, host, slots, is_master } = *question;
+    let task = TaskOnHost { job, task, host, slots, is_master };
     let job = match answer::skip_to(&text, &["<?xml", "<detailed_job_info", "job_number:"]) {
-        Some(listing) if listing.starts_with('<') => xml::read(listing, question)?,
-        Some(listing) => plain::read(listing, question)?,
+        Some(listing) if listing.starts_with('<') => qmaster::read_job(&mut listing.as_bytes(), &task)?,
+        Some(listing) => plain::read_job(listing, &task, resource)?,
         None if text.contains("Following jobs do not exist") => Err(ReportError::UnknownJob(question.job))?,
         None if text.trim().is_empty() => Err(ReportError::Empty("qstat"))?,
         None => Err(ReportError::NotAListing(answer::excerpt(&text)))?,
     };
+    let requested = job.requests_for(resource).next().is_some();
     Ok(Report {
-        booking: job.booking(question, complex),
-        requested: !job.requests.is_empty(),
+        booking: job.booking(resource, &task, complex)?,
+        requested,
         owner_uid: job.owner_uid,
         owner: job.owner,
         name: job.name,
     })
 }
 
-impl Question<'_> {
-    fn is_about_host(&self, host: &str) -> bool {
-        let [ours, theirs] = [self.host, host].map(|name| name.split('.').next().unwrap_or(name));
-        ours.eq_ignore_ascii_case(theirs)
-    }
-
-    fn is_about_task(&self, task: &str) -> bool {
-        self.task.is_none_or(|ours| task.parse() == Ok(ours))
-    }
+pub fn read_default(listing: &[u8], question: &Question) -> Result<f64, ReportError> {
+    qmaster::read_default(listing, question.job, question.resource)
 }
 
 #[cfg(test)]

@@ -175,10 +175,10 @@ fn numbers_are_read_as_grid_engine_reads_them() {
         ("0:1:2", 62.0),
         (".5", 0.5),
     ] {
-        assert_eq!(value::amount("gpu", typed), Ok(meant));
+        assert_eq!(qmaster::value::amount(typed), Some(meant));
     }
     for typed in ["", "-1", "INFINITY", "nan", "a100", "1é", "1:2"] {
-        assert!(value::amount("gpu", typed).is_err(), "{typed}");
+        assert!(qmaster::value::amount(typed).is_none(), "{typed}");
     }
 }
 

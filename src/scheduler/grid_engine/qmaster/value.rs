@@ -1,18 +1,13 @@
 //! Numbers as Grid Engine reads them: `010` is 8, `1K` is 1024, `0:0:2` is 2 and `TRUE` is 1.
 
-use super::ReportError;
-use crate::scheduler::answer::excerpt;
-
-pub fn amount(resource: &str, typed: &str) -> Result<f64, ReportError> {
+pub fn amount(typed: &str) -> Option<f64> {
     let amount = match typed.to_ascii_lowercase().as_str() {
         "true" => Some(1.0),
         "false" => Some(0.0),
         _ if typed.contains(':') => seconds(typed),
         _ => number(typed).or_else(|| multiplied(typed)),
     };
-    amount
-        .filter(|amount| amount.is_finite() && *amount >= 0.0)
-        .ok_or_else(|| ReportError::NotAnAmount { resource: resource.to_owned(), value: excerpt(typed) })
+    amount.filter(|amount| amount.is_finite() && *amount >= 0.0)
 }
 
 fn number(typed: &str) -> Option<f64> {

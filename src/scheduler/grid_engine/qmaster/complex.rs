@@ -1,6 +1,6 @@
-//! A resource's definition, from `qconf -sc`.
+//! Reads a resource's definition, which Grid Engine calls a complex, from `qconf -sc`.
 
-use super::{ReportError, value};
+use super::{AnswerError, value};
 use crate::scheduler::answer;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,7 +12,7 @@ pub struct Complex {
 
 /// How often a request is booked.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Consumable {
+pub enum Consumable {
     No,
     PerSlot,
     PerJob,
@@ -41,12 +41,12 @@ impl Complex {
     }
 }
 
-pub fn read_complex(qconf_sc: &[u8], resource: &str) -> Result<Complex, ReportError> {
+pub fn read_complex(qconf_sc: &[u8], resource: &str) -> Result<Complex, AnswerError> {
     let text = crate::text::decode(qconf_sc);
     if text.trim().is_empty() {
-        return Err(ReportError::Empty("qconf"));
+        return Err(AnswerError::Empty("qconf"));
     }
-    let unreadable = |part: &str| ReportError::NotComplexes(answer::excerpt(part));
+    let unreadable = |part: &str| AnswerError::NotComplexes(answer::excerpt(part));
     let table = answer::skip_to(&text, &["#name"]).ok_or_else(|| unreadable(&text))?;
     let mut lines = table.lines().map(str::trim);
     // Engines differ in their columns, so the heading says where each is.
@@ -59,7 +59,7 @@ pub fn read_complex(qconf_sc: &[u8], resource: &str) -> Result<Complex, ReportEr
         // Only the closing remark shows that no row is missing.
         if line.starts_with("# >#<") {
             return abbreviated.map_or(Ok(Complex::UNUSED), |name: &str| {
-                Err(ReportError::Shortcut { shortcut: resource.to_owned(), name: answer::excerpt(name) })
+                Err(AnswerError::Shortcut { shortcut: resource.to_owned(), name: answer::excerpt(name) })
             });
         }
         let row: Vec<_> = line.split_whitespace().collect();
@@ -70,12 +70,15 @@ pub fn read_complex(qconf_sc: &[u8], resource: &str) -> Result<Complex, ReportEr
             return match Consumable::named(row[consumable]).ok_or_else(|| unreadable(line))? {
                 Consumable::No => Ok(Complex::UNUSED),
                 consumable if row[default] == "NONE" => Ok(Complex { consumable, default: 0.0 }),
-                consumable => Ok(Complex { consumable, default: value::amount(resource, row[default])? }),
+                consumable => match value::amount(row[default]) {
+                    Some(default) => Ok(Complex { consumable, default }),
+                    None => Err(unreadable(line)),
+                },
             };
         }
         if row[shortcut] == resource {
             abbreviated = Some(row[0]);
         }
     }
-    Err(ReportError::CutOff("qconf"))
+    Err(AnswerError::CutOff("qconf"))
 }

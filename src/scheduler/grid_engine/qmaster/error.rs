@@ -1,12 +1,14 @@
+//! Why an answer of qmaster cannot be used.
+
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum ReportError {
+pub enum AnswerError {
     #[error("the answer of {0} is empty; check that {0} works on this host")]
     Empty(&'static str),
     #[error("Grid Engine knows no job {0}; `qstat -u '*'` lists the jobs that have not ended")]
     UnknownJob(u64),
     #[error("qstat failed: {0}; check that qmaster runs and that this is a submit or admin host")]
     Refused(String),
-    #[error("expected the output of `qstat -j JOB -xml` or `qstat -j JOB`, but got: {0}")]
+    #[error("expected the output of `qstat -j JOB -xml`, but got: {0}")]
     NotAListing(String),
     #[error("expected the output of `qconf -sc`, but got: {0}")]
     NotComplexes(String),
@@ -22,4 +24,12 @@ pub enum ReportError {
     NotAnAmount { resource: String, value: String },
     #[error("{shortcut} is only the shortcut of the complex {name}; set `resource` to {name}")]
     Shortcut { shortcut: String, name: String },
+    #[error("cannot read qstat's answer: {0}")]
+    Unreadable(String),
+}
+
+impl From<std::io::Error> for AnswerError {
+    fn from(error: std::io::Error) -> Self {
+        AnswerError::Unreadable(error.to_string())
+    }
 }
