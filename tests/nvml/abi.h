@@ -18,6 +18,7 @@ enum {
     NVML_ERROR_INSUFFICIENT_SIZE = 7,
     NVML_ERROR_DRIVER_NOT_LOADED = 9,
     NVML_ERROR_GPU_IS_LOST = 15,
+    NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
 
     NVML_TOPOLOGY_SINGLE = 10,
     NVML_TOPOLOGY_NODE = 40,
@@ -29,6 +30,7 @@ enum {
 
     NVML_COMPUTEMODE_DEFAULT = 0,
     NVML_COMPUTEMODE_PROHIBITED = 2,
+    NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 3,
     NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1,
     NVML_VOLATILE_ECC = 0,
     NVML_VALUE_TYPE_UNSIGNED_INT = 1,
@@ -40,6 +42,33 @@ enum {
 typedef struct {
     unsigned long long total, free, used;
 } nvmlMemory_t;
+
+typedef struct {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} nvmlMemory_v2_t;
+#define nvmlMemory_v2 (sizeof(nvmlMemory_v2_t) | 2 << 24)
+
+typedef struct {
+    unsigned char clusterUuid[16];
+    unsigned status, cliqueId;
+    unsigned char state;
+} nvmlGpuFabricInfo_t;
+
+typedef struct {
+    unsigned version;
+    unsigned char clusterUuid[16];
+    unsigned status, cliqueId;
+    unsigned char state;
+    unsigned healthMask;
+    unsigned char healthSummary;
+} nvmlGpuFabricInfoV_t;
+#define nvmlGpuFabricInfo_v3 (sizeof(nvmlGpuFabricInfoV_t) | 3 << 24)
+
+typedef struct {
+    unsigned pid;
+    unsigned long long usedGpuMemory;
+} nvmlProcessInfo_v1_t;
 
 typedef struct {
     char busIdLegacy[16];

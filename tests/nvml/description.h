@@ -9,9 +9,14 @@
  *             from 0, as under a device cgroup; subjects in this file keep the node's numbers)
  *   a card    name TEXT, uuid TEXT, memory_mib N, minor N, persistence 1, socket N, switch N (from 1),
  *             nvlinks PEER... (an index or `switch` for each link), mig 1, watts N,
- *             pids PID..., mps_pids PID..., ecc_errors N, remap_pending 1, remap_failed 1,
+ *             pids, mps_pids and graphics_pids PID[:MIB]... (1024 MiB unless given; -1 for no figure),
+ *             used_mib N (by all processes, listed or not), reserved_mib N, numa_node N (its memory is one),
+ *             exclusive 1, fabric_state N, fabric_status CODE, ecc_errors N, remap_pending 1, remap_failed 1,
  *             recovery ACTION, prohibited 1, forbidden 1, lost 1 (no handle) or 2 (a handle only)
- *   instance  name TEXT (which makes it exist), uuid TEXT, memory_mib N, pids PID...
+ *   instance  name TEXT (which makes it exist), uuid TEXT, memory_mib N, used_mib N, pids PID[:MIB]...
+ *   either    FUNCTION CODE, which makes that NVML function fail with the code
+ *
+ * As `driver 535.43` to `535.86`, it writes the larger process entries of those releases.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -22,7 +27,7 @@
 #include <unistd.h>
 
 static struct {
-    char subject[16], key[32], value[256];
+    char subject[16], key[64], value[1024];
 } lines[2048];
 static int line_count;
 
@@ -38,11 +43,11 @@ static const char *beside_library(const char *name) {
 static int read_description(void) {
     FILE *file = fopen(beside_library("node"), "re");
     if (!file) return 0;
-    char line[512];
+    char line[1200];
     for (line_count = 0; line_count < 2048 && fgets(line, sizeof line, file);) {
         typeof(&lines[0]) next = &lines[line_count];
         next->value[0] = 0;
-        if (line[0] != '#' && sscanf(line, "%15s %31s %255[^\n]", next->subject, next->key, next->value) >= 2)
+        if (line[0] != '#' && sscanf(line, "%15s %63s %1023[^\n]", next->subject, next->key, next->value) >= 2)
             line_count++;
     }
     fclose(file);

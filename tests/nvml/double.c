@@ -15,11 +15,12 @@ struct nvmlDevice_st {
 };
 static struct nvmlDevice_st handles[MOST_CARDS][1 + MOST_INSTANCES];
 
-#define UNLESS_LOST(device) \
+#define UNLESS_BROKEN(device) \
+    if (number((device)->subject, __func__)) return number((device)->subject, __func__); \
     if (number(handles[(device)->card][0].subject, "lost")) return NVML_ERROR_GPU_IS_LOST
 
 #define ANSWER(device, place, value) \
-    UNLESS_LOST(device); \
+    UNLESS_BROKEN(device); \
     *(place) = (value); \
     return NVML_SUCCESS
 
@@ -102,7 +103,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
-    UNLESS_LOST(device);
+    UNLESS_BROKEN(device);
     char usual[64];
     snprintf(usual, sizeof usual, "%s-%02x%x5c0de-7e57-4d0b-8b1e-0123456789ab",
              device->instance ? "MIG" : "GPU", device->card, device->instance);
@@ -111,14 +112,56 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
-    UNLESS_LOST(device);
+    UNLESS_BROKEN(device);
     return copy(name, size, text(device->subject, "name"));
 }
 
-nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
-    unsigned long long bytes = (unsigned long long)number(device->subject, "memory_mib") << 20;
-    ANSWER(device, memory, ((nvmlMemory_t){.total = bytes, .free = bytes}));
+/* Takes the next PID or PID:MIB off the front of a list. */
+static int next_process(const char **list, unsigned *pid, unsigned long long *bytes) {
+    char *end;
+    *pid = strtoul(*list, &end, 10);
+    if (end == *list) return 0;
+    long long mib = *end == ':' ? strtoll(end + 1, &end, 10) : 1024;
+    *bytes = mib < 0 ? ULLONG_MAX : (unsigned long long)mib << 20;
+    *list = end;
+    return 1;
 }
+
+static unsigned long long bytes_of(nvmlDevice_t device, const char *key) {
+    return (unsigned long long)number(device->subject, key) << 20;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    unsigned long long total = bytes_of(device, "memory_mib");
+    unsigned long long used = bytes_of(device, "reserved_mib") + bytes_of(device, "used_mib");
+    ANSWER(device, memory, ((nvmlMemory_t){.total = total, .free = total - used, .used = used}));
+}
+
+/* Writes entries of `size` bytes, which is how the versions of the structure differ. */
+static nvmlReturn_t list_processes(nvmlDevice_t device, const char *key, unsigned *count, void *list, size_t size) {
+    struct {
+        unsigned pid;
+        unsigned long long bytes;
+        unsigned gpu_instance, compute_instance;
+        unsigned long long protected_bytes;
+    } entry = {.gpu_instance = UINT_MAX, .compute_instance = UINT_MAX};
+    unsigned room = *count, major = 0, minor = 0;
+    sscanf(text("node", "driver"), "%u.%u", &major, &minor);
+    if (size == sizeof(nvmlProcessInfo_t) && major == 535 && minor <= 86) size = sizeof entry;
+    *count = 0;
+    for (const char *rest = text(device->subject, key); next_process(&rest, &entry.pid, &entry.bytes); ++*count)
+        if (*count < room) memcpy((char *)list + *count * size, &entry, size);
+    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
+#define PROCESS_LIST(function, type, key) \
+    nvmlReturn_t function(nvmlDevice_t device, unsigned *count, type *list) { \
+        UNLESS_BROKEN(device); \
+        return list_processes(device, key, count, list, sizeof *list); \
+    }
+
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses, nvmlProcessInfo_v1_t, "pids")
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses, nvmlProcessInfo_v1_t, "graphics_pids")
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
     ANSWER(device, pci, address(device->card));
@@ -135,7 +178,9 @@ nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t
 }
 
 nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
-    ANSWER(device, mode, number(device->subject, "prohibited") ? NVML_COMPUTEMODE_PROHIBITED : NVML_COMPUTEMODE_DEFAULT);
+    nvmlComputeMode_t usable =
+        number(device->subject, "exclusive") ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+    ANSWER(device, mode, number(device->subject, "prohibited") ? NVML_COMPUTEMODE_PROHIBITED : usable);
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long *millijoules) {
@@ -154,7 +199,7 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
 }
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
-    UNLESS_LOST(device);
+    UNLESS_BROKEN(device);
     for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
         const char *key = NULL;
         if (field->fieldId == NVML_FI_DEV_REMAPPED_PENDING) key = "remap_pending";
@@ -167,31 +212,54 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     return NVML_SUCCESS;
 }
 
-static nvmlReturn_t list_processes(nvmlDevice_t device, const char *key, unsigned *count, nvmlProcessInfo_t *list) {
-    UNLESS_LOST(device);
-    unsigned room = *count, pid;
-    int length;
-    *count = 0;
-    for (const char *rest = text(device->subject, key); sscanf(rest, "%u%n", &pid, &length) == 1; rest += length)
-        if (++*count <= room) list[*count - 1] = (nvmlProcessInfo_t){pid, 1 << 30, UINT_MAX, UINT_MAX};
-    return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
-}
-
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *list) {
-    return list_processes(device, "pids", count, list);
-}
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v2, nvmlProcessInfo_t, "pids")
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlProcessInfo_t, "graphics_pids")
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlProcessInfo_t, "mps_pids")
 
 #if DRIVER >= 510
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *list) {
-    return list_processes(device, "pids", count, list);
+PROCESS_LIST(nvmlDeviceGetComputeRunningProcesses_v3, nvmlProcessInfo_t, "pids")
+PROCESS_LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlProcessInfo_t, "graphics_pids")
+PROCESS_LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlProcessInfo_t, "mps_pids")
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    UNLESS_BROKEN(device);
+    if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    memory->total = bytes_of(device, "memory_mib");
+    memory->reserved = bytes_of(device, "reserved_mib");
+    memory->used = bytes_of(device, "used_mib");
+    memory->free = memory->total - memory->reserved - memory->used;
+    return NVML_SUCCESS;
+}
+#endif
+
+#if DRIVER >= 525
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *fabric) {
+    UNLESS_BROKEN(device);
+    if (!*text(device->subject, "fabric_state")) return NVML_ERROR_NOT_SUPPORTED;
+    fabric->state = number(device->subject, "fabric_state");
+    fabric->status = number(device->subject, "fabric_status");
+    return NVML_SUCCESS;
+}
+#endif
+
+#if DRIVER >= 550
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *fabric) {
+    UNLESS_BROKEN(device);
+    if (fabric->version != nvmlGpuFabricInfo_v3) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (!*text(device->subject, "fabric_state")) return NVML_ERROR_NOT_SUPPORTED;
+    fabric->state = number(device->subject, "fabric_state");
+    fabric->status = number(device->subject, "fabric_status");
+    return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *list) {
-    return list_processes(device, "mps_pids", count, list);
+nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node) {
+    if (!number(device->subject, "numa_node")) return NVML_ERROR_NOT_SUPPORTED;
+    ANSWER(device, node, number(device->subject, "numa_node"));
 }
 #endif
 
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    UNLESS_BROKEN(device);
     if (!*text(device->subject, "mig")) return NVML_ERROR_NOT_SUPPORTED;
     ANSWER(device, current, *pending = number(device->subject, "mig"));
 }
