@@ -17,6 +17,7 @@ pub struct InvalidShare;
 
 impl Share {
     const FINEST: u32 = 1_000_000;
+    const LARGEST_SIMPLE_DENOMINATOR: u32 = 1024;
     pub const WHOLE: Share = Share { numerator: 1, denominator: 1 };
     pub const LEAST: Share = Share { numerator: 1, denominator: Self::FINEST };
 
@@ -31,9 +32,20 @@ impl Share {
         Ok(Share { numerator: numerator / divisor, denominator: denominator / divisor })
     }
 
-    /// Rounds to millionths, the precision in which schedulers print.
+    /// Never rounds up, so that shares which fit on a device as they were written still fit.
+    ///
+    /// A decimal stands for a simple fraction if it is that fraction, or that fraction rounded up to six
+    /// places, as schedulers print it: 0.16666666666666666 and 0.166667 are both 1/6.
     pub fn from_decimal(value: f64) -> Result<Self, InvalidShare> {
-        Self::new((value * f64::from(Self::FINEST)).round() as u32, Self::FINEST)
+        const FLOATING_POINT_ERROR: f64 = 1e-12;
+        const HALF_A_MILLIONTH: f64 = 5e-7;
+        let rounded_down = |denominator| ((value + FLOATING_POINT_ERROR) * f64::from(denominator)) as u32;
+        let simple = (1..=Self::LARGEST_SIMPLE_DENOMINATOR)
+            .map(|denominator| (rounded_down(denominator), denominator))
+            .filter(|&(numerator, denominator)| numerator == 1 || denominator <= 64)
+            .filter_map(|(numerator, denominator)| Self::new(numerator, denominator).ok())
+            .find(|share| value - share.as_f64() <= HALF_A_MILLIONTH + FLOATING_POINT_ERROR);
+        simple.map_or_else(|| Self::new(rounded_down(Self::FINEST), Self::FINEST), Ok)
     }
 
     pub fn as_f64(self) -> f64 {
@@ -67,8 +79,11 @@ impl fmt::Display for Share {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self.denominator {
             1 => write!(out, "1"),
-            2..=1024 => write!(out, "{}/{}", self.numerator, self.denominator),
-            _ if Self::FINEST.is_multiple_of(self.denominator) => write!(out, "{}", self.as_f64()),
+            2..=Self::LARGEST_SIMPLE_DENOMINATOR => write!(out, "{}/{}", self.numerator, self.denominator),
+            // A decimal only if it reads back as the same share.
+            _ if Self::from_decimal(self.as_f64()).is_ok_and(|read| read == *self) => {
+                write!(out, "{}", self.as_f64())
+            }
             _ => write!(out, "{}/{}", self.numerator, self.denominator),
         }
     }
@@ -125,10 +140,27 @@ mod tests {
     }
 
     #[test]
+    fn n_decimal_nths_fit_however_they_were_printed() {
+        for n in 1..=3000 {
+            let exact = 1.0 / f64::from(n);
+            assert!(Share::from_decimal(exact).unwrap().per_device() >= n, "{exact}");
+            let printed: Share = format!("{exact:.6}").parse().unwrap();
+            assert!(n > 1024 || printed.per_device() >= n, "{exact:.6}");
+            assert!(printed.as_f64() > exact - 1.1e-6, "{exact:.6}");
+        }
+    }
+
+    #[test]
     fn reads_what_it_prints_and_nothing_out_of_range() {
-        for (typed, printed) in
-            [("0.25", "1/4"), ("2/2", "1"), ("0.333333", "0.333333"), ("1/2048", "1/2048")]
-        {
+        for (typed, printed) in [
+            ("0.25", "1/4"),
+            ("2/2", "1"),
+            ("0.333333", "0.333333"),
+            ("1/2048", "1/2048"),
+            ("0.8333333333333334", "5/6"),
+            ("0.000001", "0.000001"),
+            ("166667/1000000", "166667/1000000"),
+        ] {
             let share: Share = typed.parse().unwrap();
             assert_eq!(share.to_string(), printed);
             assert_eq!(printed.parse::<Share>().unwrap(), share);
