@@ -3,11 +3,14 @@
 use super::DeviceError;
 use crate::model::node::parse::{InvalidNode, MOST_DEVICES};
 use crate::model::node::{Device, Node};
-use crate::sys::{child::OUTPUT_LIMIT, dir::FileError};
+use crate::sys::{child::OUTPUT_LIMIT, dir::FileError, wait};
 use nix::libc::O_NONBLOCK;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 use std::{fs::File, str::FromStr};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,12 +36,18 @@ impl FromStr for Simulation {
 }
 
 impl Simulation {
+    #[cfg(any(test, fuzzing))]
     pub fn node(&self, name: &str) -> Result<Node, DeviceError> {
+        self.node_within(name, Duration::ZERO)
+    }
+
+    /// `timeout` is how long the writer of a pipe may take.
+    pub fn node_within(&self, name: &str, timeout: Duration) -> Result<Node, DeviceError> {
         let node = match self {
             Simulation::Count(count) => {
                 Node { devices: (0..*count).map(|index| made_up(name, index)).collect(), ..Node::default() }
             }
-            Simulation::Replay(path) => replay(path)?,
+            Simulation::Replay(path) => replay(path, timeout)?,
         };
         Ok(Node { simulated: true, ..node })
     }
@@ -60,14 +69,32 @@ fn made_up(node: &str, index: u32) -> Device {
     }
 }
 
-fn replay(path: &Path) -> Result<Node, DeviceError> {
-    let mut json = Vec::new();
-    // Without blocking, so that a FIFO in the file's place cannot hang a hook.
-    let file = File::options().read(true).custom_flags(O_NONBLOCK).open(path);
-    file.and_then(|file| file.take(OUTPUT_LIMIT as u64 + 1).read_to_end(&mut json))
-        .map_err(FileError::at("read", path))?;
+fn replay(path: &Path, timeout: Duration) -> Result<Node, DeviceError> {
+    // A pipe, as from `--simulate <(gpulock-probe)`, can be read only once, and a waiter asks many times.
+    static FROM_PIPE: OnceLock<Node> = OnceLock::new();
+    if let Some(node) = FROM_PIPE.get() {
+        return Ok(node.clone());
+    }
+    let (json, is_pipe) = read_in_time(path, timeout).map_err(FileError::at("read", path))?;
     let node = if json.len() > OUTPUT_LIMIT { Err(InvalidNode::TooLong) } else { Node::parse(&json) };
-    node.map_err(|source| DeviceError::ReplayInvalid { path: path.to_owned(), source })
+    let node = node.map_err(|source| DeviceError::ReplayInvalid { path: path.to_owned(), source })?;
+    Ok(if is_pipe { FROM_PIPE.get_or_init(|| node).clone() } else { node })
+}
+
+/// The file's bytes, and whether it is a pipe. It never blocks, so that a FIFO cannot hang a hook.
+fn read_in_time(path: &Path, timeout: Duration) -> io::Result<(Vec<u8>, bool)> {
+    let deadline = Instant::now() + timeout;
+    let file = File::options().read(true).custom_flags(O_NONBLOCK).open(path)?;
+    let (mut limited, mut json) = ((&file).take(OUTPUT_LIMIT as u64 + 1), Vec::new());
+    while let Err(error) = limited.read_to_end(&mut json) {
+        if error.kind() != ErrorKind::WouldBlock {
+            return Err(error);
+        }
+        if wait::ready(&[file.as_fd()], deadline)? != [true] {
+            return Err(ErrorKind::TimedOut.into());
+        }
+    }
+    Ok((json, file.metadata()?.file_type().is_fifo()))
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ impl Source {
     /// Never probes.
     pub fn peek(&self) -> Known {
         if let Some(simulation) = &self.simulate {
-            return Known::Now(simulation.node(&self.node));
+            return Known::Now(simulation.node_within(&self.node, self.timeout));
         }
         match self.cache().and_then(|cache| cache.read()) {
             Some(sample) if sample.is_fresh_at(sys::uptime()) => Known::Now(answer(sample)),
@@ -58,7 +58,7 @@ impl Source {
     /// The node, without reading or writing any file of gpulock's.
     pub fn load_uncached(&self) -> Result<Node, DeviceError> {
         match &self.simulate {
-            Some(simulation) => simulation.node(&self.node),
+            Some(simulation) => simulation.node_within(&self.node, self.timeout),
             None => self.run(self.command(), self.timeout),
         }
     }
@@ -69,7 +69,7 @@ impl Source {
 
     fn load_sample(&self, will_do: fn(&Sample, Duration) -> bool) -> Result<Node, DeviceError> {
         if let Some(simulation) = &self.simulate {
-            return simulation.node(&self.node);
+            return simulation.node_within(&self.node, self.timeout);
         }
         let asked = sys::uptime();
         let left = || self.timeout.saturating_sub(sys::uptime() - asked);
@@ -87,7 +87,7 @@ impl Source {
             // The file is empty, so as input it is as good as none, and it passes the lock on.
             Some(Ok(lock)) => {
                 command.stdin(lock).arg("--cache").arg(absolute(&self.cache_dir));
-                command.arg("--view").arg(cache.view().to_string());
+                command.arg("--view").arg(cache.view.to_string());
             }
             Some(Err(error)) if error.kind() == ErrorKind::TimedOut => {
                 return Err(DeviceError::TimedOut(self.timeout));

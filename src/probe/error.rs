@@ -1,6 +1,7 @@
 //! Why the probe has no answer. `gpulock` passes on the first 300 characters.
 
 use crate::model::node::parse::InvalidNode;
+use crate::sys::dir::FileError;
 use nvml_wrapper::error::NvmlError;
 use std::{error::Error, io, path::PathBuf};
 
@@ -16,6 +17,12 @@ pub enum ProbeError {
     NvidiaDriver(String, NvmlError),
     #[error("there is an AMD accelerator at {0}, but no driver for it; load the amdgpu module")]
     AmdDriver(String),
+    #[error(
+        "there is an AMD accelerator at {0}, but /sys/class/kfd lists no GPU; look for amdgpu errors in dmesg"
+    )]
+    AmdNotListed(String),
+    #[error("cannot tell which GPUs the node has: {0}")]
+    Unreadable(#[from] FileError),
     #[error(
         "this process may open none of the node's GPUs; check the permissions of {0}, and what its \
          job or container was given"

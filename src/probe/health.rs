@@ -1,5 +1,7 @@
-//! Whether an NVIDIA card is fit for work. A question that the driver cannot answer finds no fault.
+//! Whether an NVIDIA card is fit for work. A question that a card or driver lacks finds no fault, but one
+//! that it fails to answer does.
 
+use crate::sys::nvml::{FabricInfo, fabric_info};
 use nvml_wrapper::Device as Card;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, EccCounter, MemoryError};
 use nvml_wrapper::enums::device::SampleValue;
@@ -29,6 +31,10 @@ pub enum Fault {
     Prohibited,
     #[error("MIG is on, and it has no instance that this process may use")]
     NoInstances,
+    #[error("its NVSwitch fabric is not up, so CUDA cannot start; start nvidia-fabricmanager")]
+    FabricDown,
+    #[error("it failed to join its NVSwitch fabric ({0}); see the log of nvidia-fabricmanager")]
+    FabricRefused(NvmlError),
 }
 
 impl Fault {
@@ -48,11 +54,15 @@ impl From<NvmlError> for Fault {
     }
 }
 
-/// The answer to a question that a card may lack, unless the error shows that it is broken.
+/// The answer to a question, or `None` if the card, the driver or this user has no such question.
 pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
-    match answer.map_err(Fault::from) {
-        Err(Fault::Unusable(_)) => Ok(None),
-        answer => answer.map(Some),
+    use NvmlError::*;
+    match answer {
+        Ok(answer) => Ok(Some(answer)),
+        Err(NotSupported | VgpuEccNotSupported | NoPermission | NotFound | NoData | InvalidArg) => Ok(None),
+        // The driver is older or newer than the bindings.
+        Err(FailedToLoadSymbol(_) | FunctionNotFound | UnexpectedVariant(_)) => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -78,10 +88,28 @@ pub fn check(card: &Card) -> Result<(), Fault> {
     }
 }
 
+/// Only Hopper and later cards report this, and only those on an NVSwitch.
+pub fn check_fabric(card: &Card) -> Result<(), Fault> {
+    const NOT_STARTED: u8 = 1;
+    const IN_PROGRESS: u8 = 2;
+    const COMPLETED: u8 = 3;
+    match optional(fabric_info(card))? {
+        Some(FabricInfo { state: NOT_STARTED | IN_PROGRESS, .. }) => Err(Fault::FabricDown),
+        Some(FabricInfo { status: Err(NvmlError::NotSupported), .. }) => Ok(()),
+        Some(FabricInfo { state: COMPLETED, status: Err(error) }) => Err(Fault::FabricRefused(error)),
+        _ => Ok(()),
+    }
+}
+
 /// Zero if the driver does not know the field. One at a time, as an unknown one can fail the call.
 fn field(card: &Card, id: u32) -> Result<u64, Fault> {
     let samples = card.field_values_for(&[FieldId(id)]);
-    Ok(match optional(samples.and_then(|mut samples| samples.remove(0)?.value))? {
+    // NVML does not say which error an unknown field gives, so an unspecific one is no fault here.
+    let value = match samples.and_then(|mut samples| samples.remove(0)?.value) {
+        Err(NvmlError::Unknown) => None,
+        value => optional(value)?,
+    };
+    Ok(match value {
         Some(SampleValue::U32(value)) => value.into(),
         Some(SampleValue::U64(value)) => value,
         Some(SampleValue::I64(value)) => value.unsigned_abs(),

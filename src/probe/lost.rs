@@ -1,19 +1,19 @@
 //! Names cards that no longer answer, so that the holds on them can still be shown and ended.
 
-use super::host::{Host, names, text, value_of};
+use super::kernel::{KernelFiles, names, text, value_of};
 use crate::model::node::{Device, Node, Vendor, parse::is_plain};
 
 /// Fills in each empty uuid: from the last sample, else from the kernel driver's list, else with
 /// one that no card has. Such devices have a fault, so no new hold is ever named for them.
-pub fn identify(devices: Vec<Device>, host: &Host, earlier: &Node) -> Vec<Device> {
+pub fn identify(devices: Vec<Device>, kernel: &KernelFiles, earlier: &Node) -> Vec<Device> {
     let nameless = devices.iter().filter(|device| device.uuid.is_empty()).count();
     if nameless == 0 {
         return devices;
     }
     let is_answering = |other: &Device| devices.iter().any(|device| is_same_card(device, other));
-    let mut unclaimed = listed_by_kernel(host);
+    let mut unclaimed = listed_by_kernel(kernel);
     unclaimed.retain(|card| !is_answering(card));
-    // Any more are hidden from this process, and then there is no telling which is which.
+    // If the kernel lists more, some are hidden from this process, and there is no telling which is which.
     if unclaimed.len() != nameless {
         unclaimed.clear();
     }
@@ -53,8 +53,8 @@ fn is_same_card(named: &Device, other: &Device) -> bool {
 }
 
 /// In PCI order, as NVML has them.
-fn listed_by_kernel(host: &Host) -> Vec<Device> {
-    let folder = host.proc.join("driver/nvidia/gpus");
+fn listed_by_kernel(kernel: &KernelFiles) -> Vec<Device> {
+    let folder = kernel.proc.join("driver/nvidia/gpus");
     let card = |pci: String| {
         let information = text(&folder.join(&pci).join("information")).unwrap_or_default();
         let uuid = value_of(&information, "GPU UUID:").filter(|uuid| is_plain(uuid));
@@ -62,10 +62,10 @@ fn listed_by_kernel(host: &Host) -> Vec<Device> {
             uuid: uuid.unwrap_or(&pci).to_owned(),
             model: value_of(&information, "Model:").unwrap_or_default().to_owned(),
             file: value_of(&information, "Device Minor:").map(|minor| format!("nvidia{minor}")),
-            numa: host.numa_node(&pci),
+            numa: kernel.numa_node(&pci),
             pci: Some(pci),
             ..Device::default()
         }
     };
-    names(&folder).into_iter().map(card).collect()
+    names(&folder).unwrap_or_default().into_iter().map(card).collect()
 }

@@ -4,18 +4,22 @@
 mod amd;
 mod error;
 mod health;
-mod host;
+mod kernel;
 mod lost;
+mod mps;
 mod nvidia;
 mod nvlink;
+mod occupancy;
 mod processes;
+mod reader;
+mod samples;
 
 use crate::device::cache::{Cache, Sample};
 use crate::model::node::{Node, Vendor};
-use crate::sys;
+use crate::sys::{self, process::Pid};
 use clap::Parser;
 use error::ProbeError;
-use host::Host;
+use kernel::KernelFiles;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{alarm, dup2_stderr, dup2_stdout};
 use std::fs::File;
@@ -42,10 +46,18 @@ struct Arguments {
     cache: Option<PathBuf>,
     #[arg(long, hide = true)]
     view: Option<u64>,
+    /// From the probe itself, which starts a copy to read these processes.
+    #[arg(long, hide = true, num_args = 1..)]
+    read: Vec<Pid>,
 }
 
 pub fn main() -> ExitCode {
-    match run(&Arguments::parse()) {
+    let arguments = Arguments::parse();
+    if !arguments.read.is_empty() {
+        reader::print_details(&arguments.read);
+        return ExitCode::SUCCESS;
+    }
+    match run(&arguments) {
         Err(ProbeError::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "gpulock-probe: {error}");
@@ -63,11 +75,21 @@ fn run(arguments: &Arguments) -> Result<(), ProbeError> {
     let cache = arguments.cache.as_ref().zip(arguments.view).and_then(|(dir, view)| Cache::open(dir, view));
     let earlier = cache.as_ref().and_then(Cache::read).map(|sample| sample.node).unwrap_or_default();
     let began = sys::uptime();
-    let (mut output, found) = without_chatter(|| survey(arguments, &earlier))?;
+    let kernel = KernelFiles::new(&arguments.sysfs);
+    let (mut output, mut found) = without_chatter(|| survey(arguments, &kernel, &earlier))?;
+    if let Ok(node) = &mut found {
+        add_process_details(node, cache.as_ref());
+    }
     if let Some(cache) = cache {
+        let is_empty = found.as_ref().is_ok_and(|node| node.devices.is_empty() && node.driver.is_none());
+        let is_lasting = is_empty && kernel.has_no_gpu_hardware();
+        let fresh_for = if is_lasting { samples::NO_HARDWARE_FRESH_FOR } else { samples::FRESH_FOR };
         let node = found.as_ref().map_or(earlier, Node::clone);
         let failure = found.as_ref().err().map(ProbeError::to_string);
-        cache.write(&Sample { view: cache.view(), began, ended: sys::uptime(), node, failure });
+        samples::write(
+            &cache,
+            &Sample { view: cache.view, began, ended: sys::uptime(), fresh_for, node, failure },
+        );
     }
     let json = serde_json::to_string_pretty(&found?).map_err(io::Error::from)?;
     Ok(output.write_all((json + "\n").as_bytes())?)
@@ -86,16 +108,29 @@ fn without_chatter<T>(work: impl FnOnce() -> T) -> io::Result<(File, T)> {
     Ok((output.into(), result))
 }
 
-fn survey(arguments: &Arguments, earlier: &Node) -> Result<Node, ProbeError> {
-    let host = Host::new(&arguments.sysfs);
-    let nvidia = nvidia::survey(arguments.library.as_deref(), &host, earlier)?;
-    let amd = amd::survey(&host, !nvidia.devices.is_empty())?;
+fn survey(arguments: &Arguments, kernel: &KernelFiles, earlier: &Node) -> Result<Node, ProbeError> {
+    let nvidia = nvidia::survey(arguments.library.as_deref(), kernel, earlier)?;
+    let amd = amd::survey(kernel, !nvidia.devices.is_empty())?;
     let mut node = joined(nvidia, amd);
     if are_all_alike(&node.links) {
         node.links.clear();
     }
     node.check()?;
     Ok(node)
+}
+
+/// Adds what has to be read from other processes: their full names, their holds, and which cards MPS serves.
+fn add_process_details(node: &mut Node, cache: Option<&Cache>) {
+    let daemons = mps::possible_daemons(node);
+    let on_gpus = node.devices.iter().flat_map(|device| &device.processes).map(|process| process.id.pid);
+    let pids = on_gpus.chain(daemons.iter().copied()).collect();
+    let details = reader::details(&pids, || samples::reader_lock_file(cache?));
+    for process in node.devices.iter_mut().flat_map(|device| &mut device.processes) {
+        if let Some(details) = details.get(&process.id.pid) {
+            details.add_to(process);
+        }
+    }
+    mps::open_served_cards(node, daemons.iter().filter_map(|pid| details.get(pid)));
 }
 
 fn joined(nvidia: Node, amd: Node) -> Node {

@@ -1,10 +1,10 @@
 //! NVIDIA's cards and MIG instances, through NVML.
 
 use super::health::{self, Fault};
-use super::host::{Host, pci_name};
-use super::{ProbeError, lost, nvlink, processes, table};
-use crate::model::node::{Device, GpuProcess, Node, Vendor, ids::pci_address};
-use crate::sys::nvml::{mig_slot, total_memory};
+use super::kernel::{KernelFiles, pci_name};
+use super::{ProbeError, lost, nvlink, occupancy, table};
+use crate::model::node::{Device, Node, Vendor, ids::pci_address};
+use crate::sys::nvml::{mig_slot, total_and_used_memory};
 use nvml_wrapper::{Device as Card, Nvml, error::NvmlError};
 use std::path::Path;
 
@@ -14,28 +14,29 @@ const OTHER_FOLDERS: [&str; 4] =
     ["/.singularity.d/libs", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", "/run/opengl-driver/lib"];
 
 /// The NVIDIA part of the node, with a full table of links.
-pub fn survey(library: Option<&Path>, host: &Host, earlier: &Node) -> Result<Node, ProbeError> {
+pub fn survey(library: Option<&Path>, kernel: &KernelFiles, earlier: &Node) -> Result<Node, ProbeError> {
     let (nvml, count) = match (library.map_or_else(start_default, start), library) {
         (Ok(started), _) => started,
         (Err(error), Some(library)) => return Err(ProbeError::Library(library.to_owned(), error)),
         (Err(error), None) => {
-            return host
-                .nvidia_card()
-                .map_or(Ok(Node::default()), |card| Err(ProbeError::NvidiaDriver(card, error)));
+            return match kernel.sign_of_nvidia_card()? {
+                Some(card) => Err(ProbeError::NvidiaDriver(card, error)),
+                None => Ok(Node::default()),
+            };
         }
     };
     let mut devices = Vec::new();
     for index in 0..count {
         match nvml.device_by_index(index) {
-            Ok(card) => devices.extend(describe(&card, index, host)),
+            Ok(card) => devices.extend(describe(&card, index, kernel)),
             Err(NvmlError::NoPermission) => {}
             Err(error) => devices.push(Device { index, ..Device::default() }.with_fault(&error.into())),
         }
     }
-    if devices.is_empty() && (count > 0 || host.nvidia_card().is_some()) {
+    if devices.is_empty() && (count > 0 || kernel.sign_of_nvidia_card()?.is_some()) {
         return Err(ProbeError::Forbidden("/dev/nvidia*"));
     }
-    let devices = lost::identify(devices, host, earlier);
+    let devices = lost::identify(devices, kernel, earlier);
     let mut node = Node { devices, driver: nvml.sys_driver_version().ok(), ..Node::default() };
     node.links = known_links(&node, earlier).unwrap_or_else(|| nvlink::links(nvml, &node.devices));
     Ok(node)
@@ -68,14 +69,14 @@ fn known_links(node: &Node, earlier: &Node) -> Option<Vec<Vec<u16>>> {
 }
 
 /// The card, or its MIG instances. The uuid is left empty if the card does not answer.
-fn describe(card: &Card, index: u32, host: &Host) -> Vec<Device> {
+fn describe(card: &Card, index: u32, kernel: &KernelFiles) -> Vec<Device> {
     let pci = card.pci_info().ok().and_then(|pci| pci_address(&pci.bus_id)).map(pci_name);
     let mut whole = Device {
         index,
         model: card.name().unwrap_or_default(),
         memory_mib: memory_mib(card),
         file: card.minor_number().ok().map(|minor| format!("nvidia{minor}")),
-        numa: pci.as_ref().and_then(|pci| host.numa_node(pci)),
+        numa: pci.as_ref().and_then(|pci| kernel.numa_node(pci)),
         pci,
         persistence_mode: card.is_in_persistent_mode().ok(),
         ..Device::default()
@@ -88,16 +89,16 @@ fn describe(card: &Card, index: u32, host: &Host) -> Vec<Device> {
         whole = whole.with_fault(&fault);
     }
     match instances(card, &whole) {
-        Ok(Some(instances)) => instances,
-        Ok(None) => {
-            vec![Device {
-                energy_mj: card.total_energy_consumption().ok(),
-                processes: running_on(card),
-                ..whole
-            }]
-        }
-        Err(fault) => vec![whole.with_fault(&fault)],
+        Ok(Some(instances)) => return instances,
+        Ok(None) => {}
+        Err(fault) => return vec![whole.with_fault(&fault)],
     }
+    // Only a whole card: MIG turns NVLink off.
+    if let Err(fault) = health::check_fabric(card) {
+        whole = whole.with_fault(&fault);
+    }
+    whole.energy_mj = card.total_energy_consumption().ok();
+    vec![whole.with_occupancy(card)]
 }
 
 /// `None` unless MIG is on.
@@ -110,32 +111,34 @@ fn instances(card: &Card, whole: &Device) -> Result<Option<Vec<Device>>, Fault> 
     for number in 0..card.mig_device_count()? {
         let Some(instance) = health::optional(card.mig_device_by_index(number))? else { continue };
         let Some(uuid) = health::optional(instance.uuid())? else { continue };
-        instances.push(Device {
+        let device = Device {
             uuid,
             model: instance.name().unwrap_or_else(|_| format!("{} MIG", whole.model)),
             memory_mib: memory_mib(&instance),
             mig_parent: Some(whole.uuid.clone()),
             mig_slot: mig_slot(&instance).map(|[gpu, compute]| format!("{gpu}/{compute}")),
-            processes: running_on(&instance),
             ..whole.clone()
-        });
+        };
+        instances.push(device.with_occupancy(&instance));
     }
     if instances.is_empty() { Err(Fault::NoInstances) } else { Ok(Some(instances)) }
 }
 
 fn memory_mib(device: &Card) -> Option<u64> {
-    total_memory(device).map(|bytes| bytes >> 20)
-}
-
-fn running_on(device: &Card) -> Vec<GpuProcess> {
-    let direct = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
-    // The first list may have only the MPS server, and not those that it works for.
-    let through_mps = device.mps_running_compute_processes();
-    processes::describe([direct, through_mps].into_iter().flatten().flatten().map(|process| process.pid))
+    total_and_used_memory(device).ok().map(|(total, _)| total >> 20)
 }
 
 impl Device {
+    /// The first fault is the one that is shown.
     fn with_fault(self, fault: &Fault) -> Device {
-        Device { fault: Some(fault.to_string()), offline: fault.is_offline(), ..self }
+        let offline = self.offline || fault.is_offline();
+        Device { fault: self.fault.or_else(|| Some(fault.to_string())), offline, ..self }
+    }
+
+    fn with_occupancy(mut self, card: &Card) -> Device {
+        match occupancy::fill_in(&mut self, card) {
+            Ok(()) => self,
+            Err(fault) => self.with_fault(&fault),
+        }
     }
 }

@@ -1,39 +1,55 @@
-//! Turns the pids that a driver reports into processes that can be recognised later.
+//! Turns what a driver says of a device's users into processes that can be recognised later.
 
 use crate::model::node::GpuProcess;
-use crate::sys::process::{Liveness, Pid, Process, ProcessId, pid_namespace};
-use std::collections::BTreeSet;
+use crate::sys::process::{Pid, Process, ProcessId};
+use std::collections::BTreeMap;
 
-/// Where the kernel cuts a process's name.
-const NAME_LIMIT: usize = 15;
-
-pub fn describe(pids: impl IntoIterator<Item = u32>) -> Vec<GpuProcess> {
-    let pids: BTreeSet<_> = pids.into_iter().filter_map(|pid| Pid::try_from(pid).ok()).collect();
-    pids.into_iter().filter_map(one).collect()
+/// The processes that a driver lists on one device, and the bytes that each has there.
+#[derive(Default)]
+pub struct MemoryUsers {
+    /// Only those that compute. A process that only draws does not keep a GPU from being granted.
+    pub computing: Vec<GpuProcess>,
+    bytes: BTreeMap<u32, u64>,
 }
 
-fn one(pid: Pid) -> Option<GpuProcess> {
-    let Some(process) = Process::of(pid) else {
+impl MemoryUsers {
+    pub fn add_computing(&mut self, pid: u32, bytes: u64) {
+        if let Some(process) = self.add(pid, bytes)
+            && !self.computing.iter().any(|known| known.id == process.id)
+        {
+            self.computing.push(process);
+        }
+    }
+
+    pub fn add_drawing(&mut self, pid: u32, bytes: u64) {
+        self.add(pid, bytes);
+    }
+
+    /// A pid that names no process here, as the host's pids do in a container, accounts for nothing.
+    fn add(&mut self, pid: u32, bytes: u64) -> Option<GpuProcess> {
+        let process = describe(Pid::try_from(pid).ok()?)?;
+        // A process that computes and draws is in two lists, with all of its memory in each.
+        let known = self.bytes.entry(pid).or_default();
+        *known = bytes.max(*known);
+        Some(process)
+    }
+
+    /// The part of `used_bytes` that none of them accounts for, if there is any.
+    pub fn unlisted_mib(&self, used_bytes: u64) -> Option<u64> {
+        let rest = self.bytes.values().fold(used_bytes, |rest, bytes| rest.saturating_sub(*bytes));
+        Some(rest >> 20).filter(|&mib| mib > 0)
+    }
+}
+
+/// Uses only what the kernel keeps for itself. The `reader` module adds what is in the process's memory.
+fn describe(pid: Pid) -> Option<GpuProcess> {
+    Some(match Process::of(pid) {
+        Some(process) => {
+            GpuProcess { id: process.id(), uid: process.real_uid(), name: process.name, hold_variable: None }
+        }
         // Under `hidepid` another user's process has no name, but it is there.
-        let id = ProcessId { pid, started: 0, namespace: pid_namespace() };
-        return (id.liveness() != Liveness::Dead).then(|| GpuProcess {
-            id,
-            name: "unknown".into(),
-            uid: None,
-            hold_variable: None,
-        });
-    };
-    Some(GpuProcess {
-        id: process.id(),
-        name: full_name(&process),
-        uid: process.real_uid(),
-        hold_variable: None,
+        None => {
+            GpuProcess { id: ProcessId::of(pid)?, name: "unknown".into(), uid: None, hold_variable: None }
+        }
     })
-}
-
-/// Reads the command line only if it must, because that waits for a process that is stuck.
-fn full_name(process: &Process) -> String {
-    let title = if process.name.len() < NAME_LIMIT { String::new() } else { process.title() };
-    let program = title.split(' ').next().and_then(|path| path.rsplit('/').next());
-    program.filter(|name| name.starts_with(&process.name)).unwrap_or(&process.name).chars().take(64).collect()
 }

@@ -83,3 +83,51 @@ fn a_process_counts_where_it_has_memory_or_a_queue() {
         json!([pid, null, pid])
     );
 }
+
+#[test]
+fn partitions_are_told_apart_where_sysfs_names_no_partition_mode() {
+    let machine = machine(&["unique_id 11\nlocation_id 8448", "unique_id 11\nlocation_id 8449"]);
+    let uuids = each(&machine.node(None), "uuid");
+    assert_eq!(uuids, json!(["GPU-000000000000000b", "0000:21:00.0-129"]));
+    // A container that has one partition must take the same lock for it.
+    for kept in [0, 1] {
+        let alone = self::machine(&["unique_id 11\nlocation_id 8448", "unique_id 11\nlocation_id 8449"]);
+        fs::remove_file(alone.0.path().join(format!("{NODES}/{}/properties", 2 - kept))).unwrap();
+        assert_eq!(each(&alone.node(None), "uuid"), json!([uuids[kept]]));
+    }
+}
+
+#[test]
+fn cards_with_one_serial_number_go_by_their_addresses() {
+    let node = machine(&["unique_id 11", "unique_id 11", "unique_id 12"]).node(None);
+    assert_eq!(each(&node, "uuid"), json!(["0000:01:00.0", "0000:02:00.0", "GPU-000000000000000c"]));
+}
+
+#[test]
+fn a_gpu_that_cannot_be_read_does_not_shift_the_indices_of_the_others() {
+    let machine = machine(&["", ""]);
+    let properties = machine.0.path().join(format!("{NODES}/1/properties"));
+    fs::remove_file(&properties).and_then(|()| fs::create_dir(&properties)).unwrap();
+    assert!(machine.complaint(None).contains("nodes/1/properties"));
+}
+
+#[test]
+fn an_accelerator_that_its_driver_does_not_list_is_an_error() {
+    let machine = machine(&[]);
+    machine.plug_in("0000:3b:00.0", "0x1002", "0x120000");
+    let driver = machine.0.path().join("sys/bus/pci/devices/0000:3b:00.0/driver");
+    std::os::unix::fs::symlink("../../drivers/amdgpu", driver).unwrap();
+    assert!(machine.complaint(None).contains("lists no GPU"));
+}
+
+#[test]
+fn memory_of_processes_that_cannot_be_seen_is_unlisted() {
+    let (machine, gib) = (machine(&["", ""]), |count: u64| (count << 30).to_string());
+    machine.write("sys/bus/pci/devices/0000:01:00.0/mem_info_vram_used", &gib(60));
+    machine.write(&format!("sys/class/kfd/kfd/proc/{}/vram_1000", std::process::id()), &gib(10));
+    machine.write("sys/class/kfd/kfd/proc/4194305/vram_1000", &gib(50));
+    let node = machine.node(None);
+    // In a container this process is not listed either.
+    let unlisted = if node["devices"][0]["processes"].is_null() { 60 } else { 50 };
+    assert_eq!(each(&node, "unlisted_memory_mib"), json!([unlisted << 10, null]));
+}

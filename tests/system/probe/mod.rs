@@ -2,9 +2,12 @@
 
 mod amd;
 mod nvidia;
+mod processes;
+mod replay;
 mod sampling;
+mod shares;
 
-use crate::support::{nvml, program_under_test};
+use crate::support::{Sandbox, Start, lacks, nvml, program_under_test};
 use serde_json::Value;
 use std::fs;
 use std::path::Path;
@@ -82,6 +85,45 @@ fn a_gpu_without_its_driver_is_an_error() {
         let complaint = machine.complaint(None);
         assert!(complaint.contains("0000:3b:00.0") && complaint.contains(advice), "{complaint}");
     }
+}
+
+#[test]
+fn a_bus_that_cannot_be_read_is_not_a_node_without_gpus() {
+    let machine = Machine::new();
+    machine.write("sys/bus/pci/devices/0000:3b:00.0/vendor/is-a-folder", "");
+    assert!(machine.complaint(None).contains("0000:3b:00.0/vendor"));
+}
+
+#[test]
+fn without_a_bus_a_device_file_shows_that_the_driver_has_failed() {
+    let machine = Machine::new();
+    machine.write("dev/nvidia0", "");
+    assert!(machine.complaint(None).contains("/dev/nvidia0"));
+    machine.plug_in("0000:01:00.0", "0x1a03", "0x030000");
+    assert_eq!(machine.node(None), serde_json::json!({"devices": []}));
+}
+
+#[test]
+fn having_no_gpus_is_not_remembered_while_a_card_may_come_back_from_a_virtual_machine() {
+    let has_real_driver = Path::new("/proc/driver/nvidia").exists();
+    if lacks(&["root", "unshare"]) || (has_real_driver && lacks(&["a machine without NVIDIA's driver"])) {
+        return;
+    }
+    let (node, double) = (Sandbox::with(""), nvml::Double::new("mixed"));
+    // The probe gets no variables, so the loader finds the double where Kubernetes puts the library.
+    let script = format!(
+        r#"mount --bind bus /sys/bus/pci/devices; mount -t tmpfs none /usr/local; mkdir /usr/local/nvidia
+        $G run --no-wait true 2>/dev/null || echo refused
+        rm bus/0000:04:00.0/driver; ln -s {} /usr/local/nvidia/lib64
+        for try in $(seq 600); do $G run --no-wait echo granted 2>/dev/null && break; sleep 0.1; done"#,
+        double.library().parent().unwrap().display()
+    );
+    let card = "mkdir -p bus/0000:04:00.0; cd bus/*; echo 0x10de >vendor; echo 0x030200 >class; ln -s vfio-pci driver";
+    node.sh(card).finish().ok();
+    assert_eq!(
+        node.program("unshare").args(["--mount", "sh", "-ec", &script]).finish().ok(),
+        "refused\ngranted"
+    );
 }
 
 #[test]

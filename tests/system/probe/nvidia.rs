@@ -133,6 +133,7 @@ fn an_older_driver_loses_only_what_it_lacks() {
     assert_eq!(node["devices"][0]["processes"][0]["pid"], std::process::id());
     assert_eq!(node["links"][0][2], 1026);
     let oldest = probe(Double::with_driver("bridged", 390).set(&busy));
+    assert_eq!(oldest["devices"][0]["processes"][0]["pid"], std::process::id());
     assert_eq!(oldest["links"], Value::Null);
     for node in [node, oldest] {
         assert_eq!(each(&node, "memory_mib"), json!(vec![46068; 8]));
@@ -168,4 +169,54 @@ fn a_hung_probe_ends_itself() {
     let mut probe = Command::new(program_under_test("gpulock-probe"));
     probe.args(["--timeout", "1", "--library"]).arg(double.set("node hang 1").library());
     assert_eq!(probe.status().unwrap().signal(), Some(nix::libc::SIGALRM));
+}
+
+#[test]
+fn a_card_whose_fabric_is_not_up_is_unhealthy() {
+    let states = "0 fabric_state 0\n1 fabric_state 1\n2 fabric_state 2\n3 fabric_state 3\n\
+                  4 fabric_state 3\n4 fabric_status 10\n5 fabric_state 3\n5 fabric_status 3";
+    let without_deprecated_call = "all nvmlDeviceGetGpuFabricInfo 13";
+    for (release, change) in [(535, ""), (570, ""), (570, without_deprecated_call)] {
+        let faults = each(&probe(Double::with_driver("nvswitch", release).set(states).set(change)), "fault");
+        let is_down =
+            |card: &usize| faults[card].as_str().is_some_and(|fault| fault.contains("fabricmanager"));
+        assert_eq!((0..8).filter(is_down).collect::<Vec<_>>(), [1, 2, 4], "{release} {change}");
+    }
+}
+
+#[test]
+fn a_question_that_fails_is_a_fault_and_one_that_a_card_lacks_is_not() {
+    let questions = ["ComputeRunningProcesses_v3", "TotalEccErrors", "ComputeMode", "MigMode"];
+    let (unknown, timeout, not_supported, no_permission) = (999, 10, 3, 4);
+    for question in questions {
+        let double = Double::new("mixed");
+        for (card, code) in [unknown, timeout, not_supported, no_permission].into_iter().enumerate() {
+            double.set(&format!("{card} nvmlDeviceGet{question} {code}"));
+        }
+        let faults = each(&probe(&double), "fault");
+        assert_eq!(
+            [0, 1, 2, 3].map(|card| faults[card].is_string()),
+            [true, true, false, false],
+            "{question}"
+        );
+    }
+}
+
+#[test]
+fn unlisted_memory_is_what_no_process_in_sight_accounts_for() {
+    let (own, parent, nobody) = (std::process::id(), std::os::unix::process::parent_id(), 4194305);
+    let usage = format!(
+        "all reserved_mib 600\nall used_mib 9000\n0 used_mib 0\n\
+         1 pids {own}:8000 {nobody}:1000\n\
+         2 pids {own}:3000\n2 graphics_pids {own}:3000 {parent}:500\n\
+         3 mps_pids {own}:9000\n4 pids {own}:-1\n5 numa_node 2\n6 nvmlDeviceGetGraphicsRunningProcesses_v3 999"
+    );
+    let node = probe(Double::new("nvswitch").set(&usage));
+    assert_eq!(each(&node, "unlisted_memory_mib"), json!([null, 1000, 5500, null, 9000, null, 9000, 9000]));
+    assert_eq!(node["devices"][2]["processes"].as_array().unwrap().len(), 1);
+    // Before 510 the reserve cannot be told from the rest.
+    let node = probe(Double::with_driver("nvswitch", 470).set(&usage));
+    assert_eq!(node["devices"][1]["unlisted_memory_mib"], 1600);
+    let node = probe(Double::new("mig").set("0.1 used_mib 9000"));
+    assert_eq!(each(&node, "unlisted_memory_mib"), json!([null, 9000, null, null, null]));
 }
