@@ -27,6 +27,11 @@ pub enum ReportError {
          use `scontrol --json show job JOB` (Slurm 23.02 or later), or rename the job"
     )]
     Ambiguous,
+    #[error(
+        "the answer of scontrol has several records or imitations of one, and nothing tells them apart; \
+         make the program in the `scontrol` setting pass SLURM_TIME_FORMAT on"
+    )]
+    Unsealed,
     #[error("job {job} is {state}, and has nothing booked; ask while it runs")]
     NotRunning { job: u64, state: String },
     #[error("job {job} runs on {nodes}, not on {node}; use Slurm's name for one of its nodes")]
@@ -36,11 +41,7 @@ pub enum ReportError {
 }
 
 impl ReportError {
-    pub fn is_unknown_job(&self) -> bool {
-        matches!(self, ReportError::UnknownJob(_))
-    }
-
-    pub(super) fn unreadable(what: &'static str, text: &str) -> Self {
+    pub fn unreadable(what: &'static str, text: &str) -> Self {
         ReportError::Unreadable { what, text: crate::scheduler::answer::excerpt(text) }
     }
 }

@@ -1,7 +1,7 @@
 //! Slurm's lists of generic resources: `gpu:a100:2(IDX:0-1),cards(CNT:2),shard:3(3/4,0/4)`.
 
 use super::ReportError;
-use super::host_list::{Range, items};
+use super::host_list::{NumberRange, items};
 use crate::model::share::Share;
 use crate::scheduler::answer::MOST_DEVICES;
 use crate::scheduler::booking::{Booking, Picked};
@@ -12,7 +12,7 @@ const WHOLE_GPUS: &str = "gpu";
 const PARTS_OF_GPUS: [&str; 2] = ["shard", "mps"];
 
 #[derive(Default)]
-struct Entry<'a> {
+struct GresItem<'a> {
     model: Option<&'a str>,
     count: u64,
     positions: Vec<usize>,
@@ -30,20 +30,21 @@ pub fn booking(list: &str, resource: &str) -> Result<Booking, ReportError> {
         if name != resource && name != WHOLE_GPUS && !is_parts {
             continue;
         }
-        let entry = Entry::parse(&text[name.len()..], name == WHOLE_GPUS).filter(|_| index < MOST_DEVICES);
-        let entry = entry.ok_or_else(|| ReportError::unreadable("a GRES", text))?;
+        let item = GresItem::parse(&text[name.len()..], name == WHOLE_GPUS).filter(|_| index < MOST_DEVICES);
+        let item = item.ok_or_else(|| ReportError::unreadable("a GRES", text))?;
         if name == resource {
-            amount += entry.count as f64;
-            if let Some(model) = entry.model {
+            amount += item.count as f64;
+            // Slurm also lists the node's types that the job has none of, as `gpu:t4:0(IDX:)`.
+            if let Some(model) = item.model.filter(|_| item.count > 0) {
                 let count = typed.entry(model.to_owned()).or_default();
-                *count = count.saturating_add(entry.count as usize);
+                *count = count.saturating_add(item.count as usize);
             }
         }
         if name == WHOLE_GPUS {
-            whole.extend(entry.positions);
+            whole.extend(item.positions);
         } else if is_parts {
-            parts.extend(entry.positions);
-            share = larger(share, entry.share);
+            parts.extend(item.positions);
+            share = larger(share, item.share);
         }
     }
     let picked = match (whole.is_empty(), parts.is_empty()) {
@@ -54,7 +55,7 @@ pub fn booking(list: &str, resource: &str) -> Result<Booking, ReportError> {
     Ok(Booking { amount, typed: typed.into_iter().collect(), picked })
 }
 
-impl<'a> Entry<'a> {
+impl<'a> GresItem<'a> {
     /// Reads what follows the name: `[:model][:count][(detail)]`.
     fn parse(text: &'a str, one_per_index: bool) -> Option<Self> {
         let (label, detail) = match text.strip_suffix(')') {
@@ -63,25 +64,26 @@ impl<'a> Entry<'a> {
         };
         let mut words: Vec<_> =
             label.split(':').filter(|word| !["", "(null)", "no_consume"].contains(word)).collect();
-        let mut entry = Entry::default();
+        let mut item = GresItem::default();
         match detail.split_once(':') {
+            Some(("IDX", "")) if words.last() == Some(&"0") => {}
             Some(("IDX", "N/A") | ("CNT" | "S", _)) => {}
-            Some(("IDX", ranges)) => entry.positions = positions(ranges)?,
+            Some(("IDX", ranges)) => item.positions = positions(ranges)?,
             None if detail.is_empty() => {}
-            _ => entry.read_parts(detail)?,
+            _ => item.read_parts(detail)?,
         }
-        let indices = (!entry.positions.is_empty()).then_some(entry.positions.len() as u64);
+        let indices = (!item.positions.is_empty()).then_some(item.positions.len() as u64);
         let stated = words.last().and_then(|word| count(word));
         // A model can be a number too, and before 20.02 no count follows it.
         let stated =
             stated.filter(|&stated| !one_per_index || indices.is_none_or(|indices| indices == stated));
-        entry.count = match detail.strip_prefix("CNT:") {
+        item.count = match detail.strip_prefix("CNT:") {
             Some(text) => count(text)?,
             None if stated.is_some() => words.pop().and(stated)?,
             None => indices.or((!text.contains('(')).then_some(1))?,
         };
-        entry.model = words.pop();
-        words.is_empty().then_some(entry)
+        item.model = words.pop();
+        words.is_empty().then_some(item)
     }
 
     /// Reads `3/4,0/4`: how much the job has of each of the node's devices.
@@ -105,7 +107,7 @@ fn larger(one: Option<Share>, other: Option<Share>) -> Option<Share> {
 fn positions(ranges: &str) -> Option<Vec<usize>> {
     let mut positions = Vec::new();
     for range in ranges.split(',') {
-        let range = Range::parse(range).filter(|range| range.last < MOST_DEVICES as u64)?;
+        let range = NumberRange::parse(range).filter(|range| range.last < MOST_DEVICES as u64)?;
         // Slurm prints a bitmap, so the ranges ascend. That also bounds their sum.
         if positions.last().is_some_and(|&last| last >= range.first as usize) {
             return None;

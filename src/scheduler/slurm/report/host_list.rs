@@ -5,21 +5,21 @@
 
 use super::ReportError;
 
-pub struct HostList<'a>(Vec<Pattern<'a>>);
+pub struct HostList<'a>(Vec<HostPattern<'a>>);
 
 /// `rack[1-2]n[1-4]` is the prefix `rack` and two brackets.
-struct Pattern<'a> {
+struct HostPattern<'a> {
     prefix: &'a str,
     brackets: Vec<Bracket<'a>>,
 }
 
 struct Bracket<'a> {
-    ranges: Vec<Range>,
+    ranges: Vec<NumberRange>,
     /// The text up to the next bracket.
     suffix: &'a str,
 }
 
-pub struct Range {
+pub struct NumberRange {
     pub first: u64,
     pub last: u64,
     /// Numbers are padded with zeros to this many digits.
@@ -28,7 +28,7 @@ pub struct Range {
 
 impl<'a> HostList<'a> {
     pub fn parse(list: &'a str) -> Result<Self, ReportError> {
-        let patterns = items(list, '[', ']').map(Pattern::parse).collect::<Option<_>>();
+        let patterns = items(list, '[', ']').map(HostPattern::parse).collect::<Option<_>>();
         patterns.map(HostList).ok_or_else(|| ReportError::unreadable("a host list", list))
     }
 
@@ -60,18 +60,21 @@ pub fn items(list: &str, open: char, close: char) -> impl Iterator<Item = &str> 
     list.split(is_separator).filter(|item| !item.is_empty())
 }
 
-impl<'a> Pattern<'a> {
+impl<'a> HostPattern<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let mut parts = text.split('[');
         let prefix = parts.next().filter(|prefix| !prefix.contains(']'))?;
         let bracket = |part: &'a str| {
             let (ranges, suffix) = part.split_once(']')?;
-            Some(Bracket { ranges: ranges.split(',').map(Range::parse).collect::<Option<_>>()?, suffix })
+            Some(Bracket {
+                ranges: ranges.split(',').map(NumberRange::parse).collect::<Option<_>>()?,
+                suffix,
+            })
         };
         let brackets: Vec<_> = parts.map(bracket).collect::<Option<_>>()?;
         // With only digits between two brackets, a name does not show where one number ends.
         let runs_together = |bracket: &Bracket| leading_digits(bracket.suffix) == bracket.suffix.len();
-        (!brackets.iter().rev().skip(1).any(runs_together)).then_some(Pattern { prefix, brackets })
+        (!brackets.iter().rev().skip(1).any(runs_together)).then_some(HostPattern { prefix, brackets })
     }
 
     fn position(&self, host: &str) -> Option<u64> {
@@ -89,7 +92,7 @@ impl<'a> Pattern<'a> {
 
 impl Bracket<'_> {
     fn size(&self) -> u64 {
-        self.ranges.iter().map(Range::size).fold(0, u64::saturating_add)
+        self.ranges.iter().map(NumberRange::size).fold(0, u64::saturating_add)
     }
 
     fn position(&self, digits: &str) -> Option<u64> {
@@ -106,11 +109,11 @@ impl Bracket<'_> {
     }
 }
 
-impl Range {
+impl NumberRange {
     /// Reads `7` or `01-16`.
-    pub fn parse(text: &str) -> Option<Range> {
+    pub fn parse(text: &str) -> Option<NumberRange> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let range = Range { first: first.parse().ok()?, last: last.parse().ok()?, width: first.len() };
+        let range = NumberRange { first: first.parse().ok()?, last: last.parse().ok()?, width: first.len() };
         (range.first <= range.last).then_some(range)
     }
 

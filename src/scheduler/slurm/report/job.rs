@@ -25,32 +25,22 @@ const STATES_WITHOUT_NODES: [&str; 15] = [
 
 pub const COMPLETING: &str = "COMPLETING";
 
-pub struct Job {
+pub struct JobListing {
     /// Complete but for the booking and the CPUs.
     pub summary: Report,
     pub state: String,
     pub nodes: String,
-    pub details: Details,
-}
-
-/// The GRES that the job has on each node.
-pub enum Details {
-    Grouped(Vec<Group>),
-    /// One entry for each of `nodes`, or none if the job has no GRES at all.
-    InOrder {
-        nodes: String,
-        gres: Vec<String>,
-    },
+    pub details: Vec<NodeDetails>,
 }
 
 /// A host list, and what each of its nodes has.
-pub struct Group {
+pub struct NodeDetails {
     pub nodes: String,
     pub cpus: String,
     pub gres: String,
 }
 
-impl Job {
+impl JobListing {
     fn has_nodes(&self) -> bool {
         !STATES_WITHOUT_NODES.contains(&self.state.as_str())
     }
@@ -68,34 +58,20 @@ impl Job {
         if self.restarts_if_on(node)?.is_none() {
             return Err(ReportError::NotOnNode { job, node: node.to_owned(), nodes: excerpt(&self.nodes) });
         }
-        let (gres, cpus) = self.details.on(node)?.ok_or_else(|| ReportError::NoDetails(node.to_owned()))?;
+        let NodeDetails { gres, cpus, .. } = details_on(self.details, node)?;
         // Slurm forgets the details as a job ends, which must not read as "booked nothing".
         if gres.is_empty() && self.state == COMPLETING {
             return Err(not_running());
         }
-        Ok(Report { booking: gres::booking(gres, resource)?, cpus: cpus.to_owned(), ..self.summary })
+        Ok(Report { booking: gres::booking(&gres, resource)?, cpus, ..self.summary })
     }
 }
 
-impl Details {
-    /// The GRES and the CPUs.
-    fn on(&self, node: &str) -> Result<Option<(&str, &str)>, ReportError> {
-        match self {
-            Details::Grouped(groups) => {
-                for Group { nodes, cpus, gres } in groups {
-                    if HostList::parse(nodes)?.contains(node) {
-                        return Ok(Some((gres, cpus)));
-                    }
-                }
-                Ok(None)
-            }
-            Details::InOrder { gres, .. } if gres.is_empty() => Ok(Some(("", ""))),
-            Details::InOrder { nodes, gres } => {
-                let position = HostList::parse(nodes)?.position(node);
-                Ok(position
-                    .and_then(|position| gres.get(usize::try_from(position).ok()?))
-                    .map(|gres| (gres.as_str(), "")))
-            }
+fn details_on(all: Vec<NodeDetails>, node: &str) -> Result<NodeDetails, ReportError> {
+    for details in all {
+        if HostList::parse(&details.nodes)?.contains(node) {
+            return Ok(details);
         }
     }
+    Err(ReportError::NoDetails(node.to_owned()))
 }

@@ -1,24 +1,22 @@
-//! Reads what Slurm booked from `scontrol -d show job`: plain, with `-o`, or with `--json`.
+//! Reads what Slurm booked from the plain text of `scontrol -d show job`. Nothing here does I/O.
 
-mod error;
+pub mod error;
 mod gres;
-mod host_list;
-mod job;
-mod json;
-mod layout;
+pub mod host_list;
+pub mod job;
 mod nodes;
-mod plain;
+pub mod plain;
+mod saved;
 mod seal;
 
 pub use error::ReportError;
 pub use gres::booking as offered;
 pub use nodes::count_other_nodes;
-pub use seal::Seal;
+pub use saved::read;
+pub use seal::{Seal, without_records};
 
-use crate::scheduler::answer;
 use crate::scheduler::booking::Booking;
 use host_list::HostList;
-use job::Job;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Question<'a> {
@@ -53,39 +51,6 @@ impl Report {
     pub fn requires(&self, node: &str) -> bool {
         HostList::parse(&self.required_nodes).map_or(true, |required| required.contains(node))
     }
-}
-
-/// For saved answers. Whoever runs scontrol should use [`Seal::read`], which forged lines cannot confuse.
-pub fn read(answer: &[u8], question: &Question) -> Result<Report, ReportError> {
-    report(answer, question, None)
-}
-
-fn report(answer: &[u8], question: &Question, seal: Option<&Seal>) -> Result<Report, ReportError> {
-    agreed(readings(answer, question.job, seal)?.into_iter().map(|job| job.report(question)))
-}
-
-fn presence(answer: &[u8], job: u64, node: &str, seal: Option<&Seal>) -> Result<Option<u32>, ReportError> {
-    match readings(answer, job, seal) {
-        Err(error) if error.is_unknown_job() => Ok(None),
-        readings => agreed(readings?.iter().map(|job| job.restarts_if_on(node))),
-    }
-}
-
-/// Each way in which the answer can be read. There are several only if the job's text forges a record.
-fn readings(answer: &[u8], job: u64, seal: Option<&Seal>) -> Result<Vec<Job>, ReportError> {
-    let text = crate::text::decode(answer);
-    match answer::skip_to(&text, &["{", "JobId="]) {
-        Some(listing) if listing.starts_with('{') => Ok(vec![json::read(listing, job)?]),
-        Some(listing) => plain::read(listing, job, seal),
-        None if text.trim().is_empty() => Err(ReportError::Empty),
-        None if text.contains(error::UNKNOWN_JOB) => Err(ReportError::UnknownJob(job)),
-        None => Err(ReportError::Unexpected { command: "-d show job JOB", got: answer::excerpt(&text) }),
-    }
-}
-
-fn agreed<T: PartialEq>(mut results: impl Iterator<Item = Result<T, ReportError>>) -> Result<T, ReportError> {
-    let first = results.next().ok_or(ReportError::CutOff)?;
-    if results.all(|other| other == first) { first } else { Err(ReportError::Ambiguous) }
 }
 
 #[cfg(test)]

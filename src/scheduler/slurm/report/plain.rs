@@ -1,8 +1,7 @@
 //! Reads the fields of a record in scontrol's plain text.
 
-use super::job::{Details, Group, Job};
-use super::layout::{self, Candidate, fields};
-use super::{Report, ReportError, Seal};
+use super::job::{JobListing, NodeDetails};
+use super::{Report, ReportError};
 use crate::scheduler::answer::offset;
 
 /// Every release prints each of these once, in this order. A body that does not is an imitation.
@@ -21,22 +20,62 @@ const LANDMARKS: [&str; 12] = [
     "Socks/Node",
 ];
 
-pub fn read(listing: &str, job: u64, seal: Option<&Seal>) -> Result<Vec<Job>, ReportError> {
-    Ok(layout::candidates(listing, job, seal)?.iter().filter_map(read_candidate).collect())
+/// The rare fields inside a body that slurmctld does not fully check.
+const UNCHECKED_FIELDS: [&str; 2] = ["CrontabSpec=", "BatchFeatures="];
+
+/// The parts of one job's record.
+pub struct RecordText<'a> {
+    pub het_offset: Option<u32>,
+    /// From `JobName=` up to `UserId=`.
+    pub name: &'a str,
+    pub owner_uid: Option<u32>,
+    /// From `JobState=` up to `MinCPUsNode=`.
+    pub body: &'a str,
 }
 
-fn read_candidate(candidate: &Candidate) -> Option<Job> {
-    let body = candidate.body;
+/// The `key=value` words of `text`.
+pub fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split_ascii_whitespace().filter_map(|word| word.split_once('='))
+}
+
+/// The job's offset in a heterogeneous job, and the text from its name on.
+pub fn after_heading(records: &str, job: u64) -> Result<(Option<u32>, &str), ReportError> {
+    let mut starts = fields(records).filter(|&(key, id)| key == "JobId" && id.parse() == Ok(job));
+    let start = offset(records, starts.next().ok_or(ReportError::OtherJob(job))?.0);
+    // Nobody's text precedes the first record, and scontrol puts the job that was asked for there.
+    if start > 0 && starts.next().is_some() {
+        return Err(ReportError::Ambiguous);
+    }
+    let (heading, record) = records[start..].split_once("JobName=").ok_or(ReportError::CutOff)?;
+    Ok((value(heading, "HetJobOffset").and_then(|offset| offset.parse().ok()), record))
+}
+
+/// Whether the job's owner wrote part of this body, and so could have ended it early.
+pub fn has_unchecked_text(body: &str) -> bool {
+    UNCHECKED_FIELDS.iter().any(|key| body.contains(key))
+}
+
+/// An imitation of a body, or of its end, always leaves one start or end too many.
+pub fn has_more_bodies(records: &str, expected: usize) -> bool {
+    ["JobState=", "MinCPUsNode="].iter().any(|key| records.matches(key).count() > expected)
+}
+
+/// Reads `alice(1000)`.
+pub fn uid(user: &str) -> Option<u32> {
+    user.strip_suffix(')')?.rsplit_once('(')?.1.parse().ok()
+}
+
+pub fn read(record: &RecordText) -> Option<JobListing> {
+    let body = record.body;
     if !fields(body).map(|(key, _)| key).filter(|key| LANDMARKS.contains(key)).eq(LANDMARKS) {
         return None;
     }
     let (summary, details) = body.split_at(offset(body, value(body, "Socks/Node")?));
     let number = |key| value(summary, key)?.parse::<u32>().ok();
-    Some(Job {
+    Some(JobListing {
         summary: Report {
-            cpus: String::new(),
-            owner_uid: candidate.owner_uid,
-            name: candidate.name.lines().collect::<Vec<_>>().join("\n"),
+            owner_uid: record.owner_uid,
+            name: name(record),
             restarts: number("Restarts")?,
             is_batch: number("BatchFlag")? != 0,
             may_requeue: number("Requeue")? != 0,
@@ -44,7 +83,7 @@ fn read_candidate(candidate: &Candidate) -> Option<Job> {
                 .filter(|field| field.0 == "BatchHost")
                 .last()
                 .map(|it| it.1.to_owned()),
-            het_offset: candidate.het_offset,
+            het_offset: record.het_offset,
             partition: value(summary, "Partition")?.to_owned(),
             // A pending job has a range here.
             node_count: number("NumNodes").unwrap_or(0),
@@ -54,8 +93,16 @@ fn read_candidate(candidate: &Candidate) -> Option<Job> {
         },
         state: value(summary, "JobState")?.to_owned(),
         nodes: host_list(summary, "NodeList")?,
-        details: groups(details),
+        details: node_details(details),
     })
+}
+
+/// Without the lines that Slurm puts between a job's name and its owner.
+fn name(record: &RecordText) -> String {
+    let before_set = record.name.rsplit_once("HetJobIdSet=").filter(|_| record.het_offset.is_some());
+    let name = before_set.map_or(record.name, |(name, _)| name);
+    let name = name.rsplit_once("\n   SLUID=").map_or(name, |(name, _)| name);
+    crate::text::join(name.trim_end().lines(), "\n")
 }
 
 fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
@@ -69,14 +116,14 @@ fn host_list(text: &str, key: &str) -> Option<String> {
 }
 
 /// Reads the lines `Nodes=n[1-2] CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:0)`.
-fn groups(details: &str) -> Details {
+fn node_details(details: &str) -> Vec<NodeDetails> {
     let (mut groups, mut nodes, mut cpus) = (Vec::new(), None, "");
     for (key, value) in fields(details) {
         match key {
             "Nodes" => nodes = Some(value),
             "CPU_IDs" => cpus = value,
             "GRES" | "GRES_IDX" => {
-                groups.extend(nodes.take().map(|nodes| Group {
+                groups.extend(nodes.take().map(|nodes| NodeDetails {
                     nodes: nodes.into(),
                     cpus: cpus.into(),
                     gres: value.into(),
@@ -85,5 +132,5 @@ fn groups(details: &str) -> Details {
             _ => {}
         }
     }
-    Details::Grouped(groups)
+    groups
 }

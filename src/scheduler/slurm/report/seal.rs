@@ -1,10 +1,22 @@
-//! Tells scontrol's own lines from imitations, in every release and with one query.
+//! Finds a job's record in the answer to a hook's own query.
+//!
+//! scontrol prints a job's name, label, paths and comment as they are, so its owner can imitate any line:
+//!
+//! ```text
+//! JobId=7 JobName=NAME  UserId=.. MCS_label=LABEL  JobState=.. SubmitTime=.. MinCPUsNode=..  PATHS
+//!                                                  `------------- the body -----------'
+//! ```
+//!
+//! All that decides a grant is in the body, and only the true body has the seal.
 
+use super::error::UNKNOWN_JOB;
+use super::job::JobListing;
+use super::plain::{self, RecordText, fields};
 use super::{Question, Report, ReportError};
+use crate::scheduler::answer::{self, offset};
 
 /// A word that the job's owner cannot know. With [`Seal::variable`] in its environment, scontrol
-/// prints the word in place of every time, and so marks the records that it wrote itself.
-/// An answer without the word is read like a saved one.
+/// prints the word in place of every time.
 #[derive(Clone, Debug)]
 pub struct Seal(String);
 
@@ -21,16 +33,51 @@ impl Seal {
     }
 
     pub fn read(&self, answer: &[u8], question: &Question) -> Result<Report, ReportError> {
-        super::report(answer, question, Some(self))
+        self.listing(answer, question.job)?.report(question)
     }
 
     /// The job's restart count if it still occupies `node`; `None` if it has certainly left.
     pub fn is_on_node(&self, answer: &[u8], job: u64, node: &str) -> Result<Option<u32>, ReportError> {
-        super::presence(answer, job, node, Some(self))
+        match self.listing(answer, job) {
+            Err(ReportError::UnknownJob(_)) => Ok(None),
+            listing => listing?.restarts_if_on(node),
+        }
     }
 
-    /// What each true record has exactly once.
-    pub(super) fn mark(&self) -> String {
-        format!("SubmitTime={}", self.0)
+    fn listing(&self, answer: &[u8], job: u64) -> Result<JobListing, ReportError> {
+        let text = String::from_utf8_lossy(answer);
+        let records = answer::skip_to(&text, &["JobId="]).ok_or_else(|| without_records(&text, job))?;
+        let (het_offset, record) = plain::after_heading(records, job)?;
+        let sealed = format!("SubmitTime={}", self.0);
+        let seals = records.matches(&sealed).count();
+        // A wrapper around scontrol may drop the seal. One record without any imitation needs none.
+        let mark = if seals == 0 { "SubmitTime=" } else { &sealed };
+        let (before, body) = body_around(record, mark).ok_or(ReportError::CutOff)?;
+        if (seals == 0 || plain::has_unchecked_text(body)) && plain::has_more_bodies(records, seals.max(1)) {
+            return Err(if seals == 0 { ReportError::Unsealed } else { ReportError::Ambiguous });
+        }
+        let owners: Vec<_> = fields(before).filter(|&(key, _)| key == "UserId").collect();
+        let (last_key, last_owner) = *owners.last().ok_or(ReportError::CutOff)?;
+        let are_agreed = owners.iter().all(|&(_, owner)| owner == last_owner);
+        let owner_uid = plain::uid(last_owner).filter(|_| are_agreed);
+        let name = &before[..offset(before, last_key)];
+        plain::read(&RecordText { het_offset, name, owner_uid, body }).ok_or(ReportError::CutOff)
+    }
+}
+
+/// The text before the body that has the first `mark`, and that body.
+fn body_around<'a>(record: &'a str, mark: &str) -> Option<(&'a str, &'a str)> {
+    let (before, after) = record.split_at(record.find(mark)?);
+    let start = offset(record, fields(before).filter(|&(key, _)| key == "JobState").last()?.0);
+    let end = offset(record, fields(after).find(|&(key, _)| key == "MinCPUsNode")?.0);
+    Some((&record[..start], &record[start..end]))
+}
+
+/// What an answer means that lists no job.
+pub fn without_records(text: &str, job: u64) -> ReportError {
+    match answer::excerpt(text) {
+        got if got.is_empty() => ReportError::Empty,
+        _ if text.contains(UNKNOWN_JOB) => ReportError::UnknownJob(job),
+        got => ReportError::Unexpected { command: "-d show job JOB", got },
     }
 }

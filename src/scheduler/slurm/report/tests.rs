@@ -1,3 +1,4 @@
+use super::host_list::HostList;
 use super::*;
 use crate::model::share::Share;
 use crate::scheduler::answer::samples::{as_saved, capture, index, text};
@@ -56,6 +57,32 @@ fn captures_read_right_however_saved_and_never_wrong_when_cut() {
             }
         }
     }
+}
+
+#[test]
+fn a_hook_reads_every_sealed_capture_as_booked_does_and_never_wrong_when_cut() {
+    for row in index("slurm") {
+        for (node, _) in row[3].split(' ').filter_map(|pair| pair.split_once('=')) {
+            let question = Question { job: row[1].parse().unwrap(), node, resource: &row[2] };
+            let plain = text(&format!("slurm/{}.txt", row[0]));
+            let report = read(plain.as_bytes(), &question).unwrap();
+            let answer = plain.replace("SubmitTime=", &format!("SubmitTime=%{SECRET:016x} ")).into_bytes();
+            assert_eq!(Seal::new(SECRET).read(&answer, &question).as_ref(), Ok(&report), "{}", row[0]);
+            for length in 0..answer.len() {
+                let cut = Seal::new(SECRET).read(&answer[..length], &question);
+                assert!(cut.is_err() || cut.as_ref() == Ok(&report), "{} at {length}", row[0]);
+            }
+        }
+    }
+}
+
+#[test]
+fn without_the_seal_a_hook_takes_only_one_plain_record() {
+    let read = |answer: &[u8], question| Seal::new(SECRET).read(answer, question);
+    assert_eq!(read(one_card().as_bytes(), &BOTH).unwrap().booking.amount, 1.0);
+    assert_eq!(read(&capture("slurm/22.05/named-name-record.txt"), &CARDS), Err(ReportError::Unsealed));
+    let json = read(&capture("slurm/24.11/shard-3.json"), &CARDS);
+    assert!(matches!(json, Err(ReportError::Unexpected { .. })), "{json:?}");
 }
 
 #[test]
@@ -147,10 +174,9 @@ fn a_job_has_left_only_when_the_controller_says_so() {
             .is_on_node(b"slurm_load_jobs error: Unable to contact slurm controller", 7, "n1")
             .is_err()
     );
-    assert_eq!(
-        Seal::new(SECRET).is_on_node(&capture("slurm/24.11/no-controller.json"), 7, "n1"),
-        Err(ReportError::NoJobs)
-    );
+    let no_controller = capture("slurm/24.11/no-controller.json");
+    assert!(Seal::new(SECRET).is_on_node(&no_controller, 7, "n1").is_err());
+    assert_eq!(amount(no_controller, BOTH), Err(ReportError::NoJobs));
 }
 
 #[test]
@@ -181,6 +207,8 @@ fn reads_every_form_of_gres() {
     for (list, resource, amount, typed, picked) in [
         ("cards:a100(CNT:1),cards:2080(CNT:2)", "cards", 3.0, &[("2080", 2), ("a100", 1)][..], None),
         ("gpu:a100:3(IDX:0,2-3),gpumem(CNT:8G)", "gpu", 3.0, &[("a100", 3)], at(&[0, 2, 3])),
+        ("gpu:l40:2(IDX:0-1),gpu:t4:0(IDX:)", "gpu", 2.0, &[("l40", 2)], at(&[0, 1])),
+        ("cards:t4(CNT:0),shard:0(IDX:)", "cards", 0.0, &[], None),
         ("gpu:(null):1(IDX:1)", "gpu", 1.0, &[], at(&[1])),
         ("gpu:2080(IDX:0-1)", "gpu", 2.0, &[("2080", 2)], at(&[0, 1])),
         ("gpu:1(IDX:1)", "cards", 0.0, &[], at(&[1])),
@@ -191,7 +219,14 @@ fn reads_every_form_of_gres() {
         let typed = typed.iter().map(|&(model, count)| (model.to_owned(), count)).collect();
         assert_eq!(gres::booking(list, resource), Ok(Booking { amount, typed, picked }), "{list}");
     }
-    for broken in ["gpu:2(IDX:0-999999999)", "gpu:2(IDX:0-", "gpu(CNT:x)", "gpu(IDX:N/A)", "gpu:1(NEW:1)"] {
+    for broken in [
+        "gpu:2(IDX:0-999999999)",
+        "gpu:2(IDX:0-",
+        "gpu(CNT:x)",
+        "gpu(IDX:N/A)",
+        "gpu:2(IDX:)",
+        "gpu:1(NEW:1)",
+    ] {
         assert!(gres::booking(broken, "gpu").is_err(), "{broken}");
     }
 }
@@ -215,14 +250,29 @@ proptest::proptest! {
     #[test]
     fn no_text_in_a_name_changes_the_grant(name in "(JobState=|MinCPUsNode=|UserId=|MCS_label=|Priority=|Nodes=n1|GRES=cards|JobId=7|[ \né(1)]){0,70}") {
         let answer = one_card().replace("JobName=", &format!("JobName={name}"));
-        proptest::prop_assert_eq!(amount(answer, BOTH), Ok(1.0));
+        proptest::prop_assert_eq!(amount(&answer, BOTH), Ok(1.0));
+        let report = Seal::new(SECRET).read(sealed(&answer).as_bytes(), &BOTH);
+        proptest::prop_assert_eq!(report.map(|report| report.booking.amount), Ok(1.0));
     }
 
     #[test]
     fn no_gres_or_host_list_panics(list in "(gpu|shard|IDX:|CNT:|n|[0-9]{1,21}|[-:,/()\\[\\]éG]){0,12}") {
         let found = HostList::parse(&list).is_ok_and(|hosts| hosts.position("n1").is_some());
         proptest::prop_assert!(!found || list.contains('n'));
-        proptest::prop_assert!(gres::booking(&list, "gpu").map_or(true, |booking| booking.amount >= 0.0));
+        let booking = gres::booking(&list, "gpu").unwrap_or_default();
+        proptest::prop_assert!(booking.amount == 0.0 || list.contains("gpu"));
+    }
+
+    #[test]
+    fn a_gres_list_gives_the_sum_of_its_types(counts in proptest::collection::vec(0..4_usize, 1..5)) {
+        let mut total = 0;
+        let items = counts.iter().enumerate().map(|(kind, &count)| {
+            total += count;
+            format!("gpu:type{kind}:{count}(IDX:{}),gpumem(CNT:8G)", crate::text::join(total - count..total, ","))
+        });
+        let booking = gres::booking(&crate::text::join(items, ","), "gpu").unwrap();
+        let picked = (total > 0).then(|| Picked::Positions((0..total).collect()));
+        proptest::prop_assert_eq!((booking.amount, booking.picked), (total as f64, picked));
     }
 }
 
