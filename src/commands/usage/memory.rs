@@ -1,7 +1,7 @@
 //! Refuses a report that outgrows a limit on memory, such as `ulimit -v`. A failed allocation would abort.
 
 use super::UsageError;
-use std::collections::HashMap;
+use fnv::FnvHashMap;
 use std::hash::Hash;
 
 /// Enough to read the longest line, and to print the longest row or a block of the table.
@@ -32,8 +32,8 @@ impl Headroom {
     /// Makes room in `table` for one more entry.
     pub fn grow<'a, K: Eq + Hash, V>(
         &mut self,
-        table: &'a mut HashMap<K, V>,
-    ) -> Result<&'a mut HashMap<K, V>, UsageError> {
+        table: &'a mut FnvHashMap<K, V>,
+    ) -> Result<&'a mut FnvHashMap<K, V>, UsageError> {
         let before = table.capacity();
         table.try_reserve(1).map_err(|_| UsageError::OutOfMemory)?;
         self.used((table.capacity() - before) * size_of::<(K, V)>(), 0)?;

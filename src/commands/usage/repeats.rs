@@ -3,23 +3,24 @@
 use super::memory::Headroom;
 use super::{LinePosition, UsageError};
 use crate::hook::usage_log::Entry;
-use std::collections::HashMap;
+use fnv::FnvHashMap;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
-const DAY: u64 = 86_400;
+/// Holds are filed by when they ended, so many seconds to a table.
+const SECONDS_PER_TABLE: u64 = 600;
 /// A hook may write its line this many seconds late, because it first asks the driver for the energy.
 const LATEST_WRITE: u64 = 60;
 
-/// Remembers a fingerprint of every hold, in about 25 bytes.
+/// Remembers a fingerprint of every hold, in about 30 bytes.
 ///
 /// A requeued job can run twice within a second, and so leave two equal lines. Those are in the same *pass*:
 /// a stretch of one file in which time moves forward. A copy starts a new pass, since it goes back in time.
 #[derive(Default)]
 pub struct RepeatFinder {
-    /// By the day on which the hold ended. Small tables stay in the CPU's cache, and grow in small steps.
-    seen: HashMap<u64, HashMap<u64, FirstSight>>,
+    /// Small tables stay in the CPU's cache, and grow in small steps.
+    seen: FnvHashMap<u64, FnvHashMap<u64, FirstSight>>,
     hasher: RandomState,
     /// Each file so far, with its first pass.
     files: Vec<(u32, PathBuf)>,
@@ -47,9 +48,9 @@ impl RepeatFinder {
         self.previous_end = entry.end;
         let fingerprint = self.fingerprint(entry);
 
-        let day = self.headroom.grow(&mut self.seen)?.entry(entry.end / DAY).or_default();
+        let table = self.headroom.grow(&mut self.seen)?.entry(entry.end / SECONDS_PER_TABLE).or_default();
         let sight = FirstSight { pass: self.pass, line: position.line.try_into().unwrap_or(u32::MAX) };
-        match self.headroom.grow(day)?.insert(fingerprint, sight) {
+        match self.headroom.grow(table)?.insert(fingerprint, sight) {
             None => Ok(()),
             Some(first) if first.pass == self.pass && is_brief(entry) => Ok(()),
             Some(first) => Err(UsageError::Repeated(position.clone(), self.position_of(first))),
@@ -59,8 +60,9 @@ impl RepeatFinder {
     /// Leaves out the names, so that a copy is still found after they were edited.
     fn fingerprint(&self, entry: &Entry) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        (&entry.node, discriminant(&entry.scheduler), entry.job, entry.task, entry.uid).hash(&mut hasher);
-        (entry.share.to_bits(), entry.start, entry.end, discriminant(&entry.ended)).hash(&mut hasher);
+        [entry.job, entry.uid.into(), entry.share.to_bits(), entry.start, entry.end].hash(&mut hasher);
+        (&entry.node, discriminant(&entry.scheduler), entry.task, discriminant(&entry.ended))
+            .hash(&mut hasher);
         for device in &entry.devices {
             device.uuid.hash(&mut hasher);
             if is_brief(entry) {
