@@ -3,7 +3,7 @@
 use crate::device::Simulation;
 use crate::model::node::Node;
 use crate::model::share::Share;
-use crate::pool::queue::{self, Place, Wish};
+use crate::pool::queue::{self, Place};
 use crate::pool::{Ledger, Record};
 use crate::scheduler::{grid_engine, slurm};
 use crate::settings::Settings;

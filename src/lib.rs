@@ -1,21 +1,28 @@
 //! gpulock gives each job, shell or command on a Linux node its own GPUs.
 //!
-//! Data moves one way: who asks (`cli`, `scheduler`), what the node has (`device`),
-//! which devices (`placement`), lock them (`pool`), tell the work (`export`).
+//! The modules are layers, listed here from the top. Each imports only those below it, which
+//! `tests/system/structure.rs` checks. docs/design.md says what each is for.
 
-mod acquire;
 mod cli;
+
 mod commands;
-mod device;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod hook;
-mod host;
-mod model;
-mod pool;
 mod probe;
+
+mod hook;
+
 mod scheduler;
+
+mod acquire;
+
+mod device;
+mod pool;
+
 mod settings;
+
+mod model;
+
 #[allow(unsafe_code)]
 mod sys;
 mod text;

@@ -36,6 +36,13 @@ pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(line.as_bytes());
 }
 
+/// Writes to standard output, which carries only what is to be evaluated or parsed.
+pub fn print(text: &str) -> std::io::Result<()> {
+    use std::io::Write;
+    let mut output = std::io::stdout().lock();
+    output.write_all(text.as_bytes()).and_then(|()| output.flush())
+}
+
 /// The text of a file that a person saved: UTF-8, unless a byte order mark says otherwise.
 pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
@@ -49,15 +56,4 @@ pub fn age(seconds: u64) -> String {
         3600..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
     }
-}
-
-/// Lines up cells in columns.
-pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    use std::io::Write;
-    let mut writer = tabwriter::TabWriter::new(Vec::new()).padding(2);
-    for row in rows {
-        let _ = writeln!(writer, "{}", join(row.iter().map(|cell| printable(cell)), "\t"));
-    }
-    let table = writer.into_inner().unwrap_or_default();
-    String::from_utf8_lossy(&table).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }

@@ -1,212 +1,106 @@
 //! One read-decide-write, and the second look at the other pool that makes it safe.
 
-use super::survey::Survey;
-use super::{AcquireError, Claim, Grant, Patience};
-use crate::hook::journal;
-use crate::host::Host;
+use super::{AcquireError, Grant, NewHold};
+use crate::model::ledger::Ledger;
 use crate::model::node::Node;
-use crate::model::variables;
-use crate::pool::queue::{Place, Wish};
-use crate::pool::{
-    Exclusive, HeldDevice, Hold, Holder, Ledger, PoolError, Record, Scan, Side, Store, Unconfirmed, Watch,
-};
-use crate::sys;
-use std::cell::Cell;
+use crate::model::record::{HeldDevice, Holder, Record};
+use crate::model::request::Request;
+use crate::model::state::has_room;
+use crate::pool::{Side, hold::Hold, store::Writable};
+use crate::settings::Settings;
+use crate::sys::{dir::Dir, signals};
 use std::time::Duration;
 
 /// How long a root hook gives a user's clashing request to withdraw.
 const GRACE: Duration = Duration::from_millis(100);
+/// After a clash the next attempt sees the other side's lock, so even a request that does not wait gets more.
+const MOST_CLASHES: usize = 10;
 
 pub enum Outcome {
     Granted(Box<Grant>),
-    /// The other pool took a device in the same instant.
-    Clashed,
-    Blocked(Watch),
+    /// With the holds that were seen.
+    Declined(Vec<Hold>),
 }
 
-enum Decision {
-    /// It stands if the other pool still leaves room for it.
-    Published(Box<Grant>, Unconfirmed),
-    Settled(Outcome),
+pub struct Attempt<'a> {
+    pub settings: &'a Settings,
+    pub node: &'a Node,
+    pub request: &'a Request,
+    pub new: &'a NewHold,
+    /// Called while this waits for the mutex.
+    pub each_second: &'a dyn Fn(),
 }
 
-/// One claim, across its attempts.
-pub struct Contender<'a> {
-    pub host: &'a Host,
-    pub claim: &'a Claim<'a>,
-    pub node: Node,
-    pub queued: Option<(Place, Wish)>,
-    /// The holds that were last in the way, until the next sleep.
-    pub seen: Option<Vec<Hold>>,
-    pub has_given_up_on_users: Cell<bool>,
-}
-
-impl Contender<'_> {
-    /// Joins a line that exists already. The mutex is kept only for making the ticket,
-    /// so that a burst of arrivals does not hold up the head.
-    pub fn line_up(&mut self) -> Result<(), AcquireError> {
-        let store = self.host.pools.writable(self.claim.side)?;
-        let Some(mut place) = Place::behind_others(&store.dir)? else { return Ok(()) };
-        let holds = self.host.pools.holds()?;
-        if holds.iter().any(|hold| self.claim.is_answered_by(hold)) {
-            return Ok(());
-        }
-        let wish = Survey::new(self.host, &self.node, &holds, self.claim)?.wish();
-        store.lock().and_then(|_mutex| place.join(&store.dir, &wish))?;
-        place.look_ahead()?;
-        (self.queued, self.seen) = (Some((place, wish)), Some(holds));
-        Ok(())
-    }
-
-    pub fn attempt(&mut self) -> Result<Outcome, AcquireError> {
-        let (host, side) = (self.host, self.claim.side);
-        let store = host.pools.writable(side)?;
-        // Outside the mutex, because a flooded users' pool is slow to read.
-        let mut holds = self.other_holds()?;
-        let pool = store.lock()?;
-        let mut scan = pool.scan_and_sweep()?;
-        holds.append(&mut scan.holds);
-        let decision = self.decide(store, &pool, &scan, &holds);
-        drop(pool);
-        if side == Side::Jobs {
-            crate::hook::note_ended(host, &scan.dead, journal::Ending::Reclaimed);
-        }
-        match decision? {
-            Decision::Settled(outcome) => {
-                self.seen = Some(holds);
-                Ok(outcome)
+impl Attempt<'_> {
+    /// Under the mutex, shows `decide` the pool's folder and all holds, and locks the record that it returns.
+    /// Holds that are found dead on the way are removed, and added to `ended`.
+    pub fn run(
+        &self,
+        ended: &mut Vec<Hold>,
+        mut decide: impl FnMut(&Dir, &[Hold]) -> Result<Option<Record>, AcquireError>,
+    ) -> Result<Outcome, AcquireError> {
+        for _ in 0..=MOST_CLASHES {
+            let store = Writable::open(self.new.side, self.settings)?;
+            // Outside the mutex, because a flooded users' pool is slow to read.
+            let mut holds = self.other_holds()?;
+            let mut pool = store.lock(self.each_second)?;
+            ended.append(&mut pool.scan.dead);
+            holds.append(&mut pool.scan.holds);
+            if let Some(earlier) = holds.iter().find(|hold| self.new.is_answered_by(hold, self.settings)) {
+                let grant =
+                    earlier.is_confirmed.then(|| Box::new(Grant { hold: earlier.clone(), lifeline: None }));
+                return Ok(grant.map_or(Outcome::Declined(holds), Outcome::Granted));
             }
-            // Dropping the grant withdraws it, and the next attempt sweeps up.
-            Decision::Published(grant, _) if !self.stands(&grant.hold, &holds)? => Ok(Outcome::Clashed),
-            Decision::Published(grant, unconfirmed) => {
-                if matches!(grant.hold.record.holder, Holder::Shell { .. }) {
+            let Some(record) = decide(&store.0.dir, &holds)? else { return Ok(Outcome::Declined(holds)) };
+            let unconfirmed = pool.publish(&record)?;
+            drop(pool);
+            if self.stands(&record, &holds)? {
+                if matches!(record.holder, Holder::Shell { .. }) {
                     // The hold now outlives this process, which has yet to tell the shell.
-                    sys::signals::refuse_interrupts();
+                    signals::refuse_interrupts();
                 }
-                unconfirmed.confirm(store)?;
-                Ok(Outcome::Granted(grant))
+                let (hold, lifeline) = unconfirmed.confirm(record)?;
+                return Ok(Outcome::Granted(Box::new(Grant { hold, lifeline: Some(lifeline) })));
             }
+            // Dropping `unconfirmed` withdraws the locks, and the next round sweeps them up.
         }
+        Ok(Outcome::Declined(Vec::new()))
     }
 
-    fn decide(
-        &mut self,
-        store: &Store,
-        pool: &Exclusive,
-        scan: &Scan,
-        holds: &[Hold],
-    ) -> Result<Decision, AcquireError> {
-        let claim = self.claim;
-        if let Some(earlier) = holds.iter().find(|hold| claim.is_answered_by(hold)) {
-            if earlier.is_confirmed {
-                return Ok(Decision::Settled(Outcome::Granted(Box::new(Grant::again(earlier, claim)?))));
-            }
-            let mut watch = Watch::default();
-            watch.add_hold(&self.host.pools, earlier);
-            return Ok(Decision::Settled(Outcome::Blocked(watch)));
-        }
-        let survey = Survey::new(self.host, &self.node, holds, claim)?;
-        let wish = survey.wish();
-        let mut place = match self.queued.take() {
-            Some((place, earlier)) if place.has_ticket() && earlier.scope == wish.scope => place,
-            _ if claim.patience.queues() => Place::at_the_end(&store.dir)?,
-            _ => Place::default(),
-        };
-        let turn = place.turn(&wish)?;
-        let decision = if let Some(positions) = survey.choose(claim, &turn.open)? {
-            let (record, variables) = self.fill_in(&survey, &positions);
-            let (hold, lifeline, unconfirmed) = pool.publish(record, scan)?;
-            let grant = Grant { hold, lifeline: Some(lifeline), variables, positions };
-            Decision::Published(Box::new(grant), unconfirmed)
-        } else {
-            if matches!(claim.patience, Patience::InTurn(_)) && !place.has_ticket() {
-                place.join(&store.dir, &wish)?;
-            }
-            let is_head = turn.is_enough_for(&wish);
-            let mut watch: Watch = turn.blockers.into_iter().collect();
-            if is_head {
-                survey.watch(self.host, &mut watch);
-            }
-            Decision::Settled(Outcome::Blocked(watch))
-        };
-        self.queued = Some((place, wish));
-        Ok(decision)
-    }
-
-    fn fill_in(&self, survey: &Survey, positions: &[usize]) -> (Record, variables::Variables) {
-        let held = |&position: &usize| {
-            let device = &self.node.devices[position];
-            let is_accounted = self.claim.side == Side::Jobs;
-            HeldDevice {
-                uuid: device.uuid.clone(),
-                index: device.index,
-                card: device.mig_parent.clone(),
-                file: device.file.clone().filter(|_| is_accounted),
-                energy_mj: device.energy_mj.filter(|_| is_accounted),
-            }
-        };
-        let mut record = survey.record.clone();
-        record.devices = positions.iter().map(held).collect();
-        // A record that renews a hold repeats what its holder was told.
-        let variables = match record.variables.is_empty() {
-            true => {
-                record.since = sys::unix_time();
-                variables::granting(&self.node, positions, &record.id, self.claim.style)
-            }
-            false => record.variables.clone(),
-        };
-        if !matches!(record.holder, Holder::Command { .. }) {
-            record.variables = variables.clone();
-        }
-        (record, variables)
+    fn other_holds(&self) -> Result<Vec<Hold>, AcquireError> {
+        // Nothing that users do to their pool may touch a job without GPUs.
+        let is_unconcerned = self.request.is_for_nothing() && self.new.side != Side::Users;
+        Ok(if is_unconcerned { Vec::new() } else { self.new.side.other_holds(self.settings)? })
     }
 
     /// Each side publishes before it looks again, so of two that clash at least one sees the other.
     /// The user's side then withdraws. Root does only if the user's lock stays.
-    fn stands(&self, hold: &Hold, earlier: &[Hold]) -> Result<bool, AcquireError> {
-        let side = self.claim.side;
-        let scope =
-            hold.record.inside.last().map(|outer| outer.id.as_str()).filter(|_| hold.record.job().is_none());
-        let fits =
-            || -> Result<bool, AcquireError> {
-                let others = self.other_holds()?;
-                let all =
-                    || earlier.iter().filter(|own| own.side == side).chain(&others).map(|hold| &hold.record);
-                let scope_lives = scope.is_none_or(|scope| all().any(|record| record.id == scope));
-                if others.is_empty() || !scope_lives {
-                    return Ok(scope_lives);
-                }
-                let ledger = Ledger::new(all(), scope);
-                Ok(hold.record.devices.iter().all(|device| {
-                    ledger.room_for(&hold.record, &device.uuid, device.card.as_deref()).is_some()
-                }))
-            };
-        if hold.record.devices.is_empty() || fits()? {
+    fn stands(&self, record: &Record, earlier: &[Hold]) -> Result<bool, AcquireError> {
+        if record.devices.is_empty() || self.still_fits(record, earlier)? {
             return Ok(true);
         }
-        if side == Side::Users {
+        if self.new.side == Side::Users {
             return Ok(false);
         }
         std::thread::sleep(GRACE);
-        fits()
+        self.still_fits(record, earlier)
     }
 
-    /// The holds of the pool that this claim does not write to.
-    pub fn other_holds(&self) -> Result<Vec<Hold>, PoolError> {
-        let pools = &self.host.pools;
-        if self.claim.side == Side::Users {
-            return Ok(pools.scan(Side::Jobs, None)?.holds);
+    fn still_fits(&self, record: &Record, earlier: &[Hold]) -> Result<bool, AcquireError> {
+        let others = self.other_holds()?;
+        let own_pool = earlier.iter().filter(|hold| hold.pool() == self.new.side.pool());
+        let records = own_pool.chain(&others).map(|hold| &hold.record);
+        let level = record.holder.level(&record.inside);
+        let outer_hold_lives = level.is_none_or(|id| records.clone().any(|it| it.id == id));
+        if others.is_empty() || !outer_hold_lives {
+            return Ok(outer_hold_lives);
         }
-        if self.has_given_up_on_users.get() || self.claim.request.is_for_nothing() {
-            return Ok(Vec::new());
-        }
-        match self.host.users_holds_that_delay_jobs() {
-            Err(error) if error.may_be_a_users_doing() => {
-                journal::warn(&self.host.settings, format_args!("ignoring the users' pool: {error}"));
-                self.has_given_up_on_users.set(true);
-                Ok(Vec::new())
-            }
-            holds => holds,
-        }
+        let ledger = Ledger::new(records, level);
+        let Some((account, share)) = ledger.account_of(record) else { return Ok(false) };
+        let fits = |held: &HeldDevice| {
+            let load = ledger.load(&held.uuid, held.card.as_deref(), Some(account));
+            self.node.devices.iter().any(|it| it.uuid == held.uuid && has_room(it, load, share))
+        };
+        Ok(record.devices.iter().all(fits))
     }
 }

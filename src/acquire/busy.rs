@@ -1,10 +1,12 @@
 //! Finds compute processes that run outside every hold.
 
 use crate::model::node::{Device, GpuProcess};
-use crate::model::variables::HOLD;
-use crate::pool::Hold;
+use crate::model::state::OutsideUse;
+use crate::pool::hold::Hold;
 use crate::settings::Settings;
 use crate::sys::process::{Liveness, Process};
+use crate::sys::{mark, users};
+use crate::text::join;
 
 /// Display servers, MPS and monitoring daemons, which sit on a GPU without wanting it.
 const BYSTANDERS: [&str; 16] = [
@@ -42,17 +44,38 @@ fn is_called(seen: &str, name: &str) -> bool {
     seen == name || (seen.len() == 15 && name.starts_with(seen))
 }
 
+/// Nothing here waits for the process, which may be stuck on a dead mount.
 fn works_for(found: &GpuProcess, hold: &Hold) -> bool {
-    let Some(process) = Process::of(found.id.pid) else { return true };
-    hold.contains(&process)
-        || match process.environment() {
-            Ok(variables) => variables.iter().any(|(name, value)| name == HOLD && *value == hold.record.id),
-            // Another user's process, so its owner is all there is to go by.
-            Err(_) => found.uid == Some(hold.owner()),
-        }
+    let (id, holder) = (&hold.record.id, &hold.record.holder);
+    let says_so = match &found.hold_variable {
+        Some(variable) => variable == id,
+        // Another user's process, so its owner is all there is to go by.
+        None => found.uid == Some(hold.owner()),
+    };
+    // Under `hidepid` another user's process may well be the holder's.
+    let Some(process) = Process::of(found.id.pid).filter(|_| !says_so) else { return true };
+    let descends = || {
+        holder.process().and_then(|it| it.as_seen_here()).is_some_and(|holder| {
+            let mut line = process.clone().and_ancestors().take_while(|it| it.started >= holder.started);
+            line.any(|it| it.id() == holder)
+        })
+    };
+    mark::of(process.pid).as_ref() == Some(id)
+        || holder.group().is_some_and(|group| process.groups().contains(&group))
+        || descends()
 }
 
-pub fn describe(process: &GpuProcess) -> String {
-    let user = process.uid.map_or_else(|| "another user".into(), crate::sys::users::name);
-    format!("used outside gpulock by {user}'s {} (pid {})", process.name, process.id.pid)
+pub fn describe(usage: &OutsideUse) -> String {
+    let name = |process: &&GpuProcess| {
+        let user = process.uid.map_or_else(|| "another user".into(), users::name);
+        format!("{user}'s {} (pid {})", process.name, process.id.pid)
+    };
+    match usage {
+        OutsideUse::Processes(processes) => {
+            format!("used outside gpulock by {}", join(processes.iter().map(name), ", "))
+        }
+        OutsideUse::MemoryMib(mib) => {
+            format!("used outside gpulock: {mib} MiB are taken by a process that cannot be seen from here")
+        }
+    }
 }

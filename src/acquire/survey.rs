@@ -1,14 +1,17 @@
 //! One look at the node for one request: what it could take now, and what is in its way.
 
-use super::request::Eligible;
-use super::{AcquireError, Claim, busy, scope};
-use crate::hook::confine;
-use crate::host::Host;
-use crate::model::node::{GpuProcess, Node};
-use crate::model::placement::{self, Offer, Want};
+use super::conditions::{Conditions, excluded};
+use super::{AcquireError, NewHold, busy};
+use crate::device::{self, numa};
+use crate::model::choice::Choice;
+use crate::model::ledger::Ledger;
+use crate::model::node::Device;
+use crate::model::record::{HeldDevice, Record};
+use crate::model::request::{Limit, Request};
 use crate::model::share::Share;
-use crate::pool::queue::Wish;
-use crate::pool::{Hold, Holder, Ledger, Record, Watch};
+use crate::model::state::{DeviceState, OutsideUse};
+use crate::model::variables;
+use crate::pool::{Side, hold::Hold};
 use crate::sys;
 use crate::text::join;
 
@@ -16,145 +19,143 @@ use crate::text::join;
 const MOST_NAMED: usize = 4;
 
 pub struct Survey<'a> {
-    node: &'a Node,
-    /// The claim's record, placed inside its scope but still without devices.
-    pub record: Record,
-    scope: Option<&'a Hold>,
-    eligible: Eligible,
-    offers: Vec<Offer>,
-    in_the_way: Vec<&'a Hold>,
-    intruders: Vec<(u32, &'a GpuProcess)>,
-    /// Devices whose file is still confined to a job that has ended.
-    shut: Vec<u32>,
+    conditions: &'a Conditions<'a>,
+    pub request: &'a Request,
+    pub new: &'a NewHold,
+    ledger: Ledger<'a>,
+    /// The positions of the devices that the request may get, whatever their state.
+    pub candidates: Vec<usize>,
+    pub choice: Choice<'a>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(
-        host: &Host,
-        node: &'a Node,
-        holds: &'a [Hold],
-        claim: &Claim,
-    ) -> Result<Survey<'a>, AcquireError> {
-        let (request, settings) = (claim.request, &host.settings);
-        let mut record = Record { share: request.share, ..claim.record.clone() };
-        let scope = record.job().is_none().then(|| scope::enclosing(holds, claim.inherited)).flatten();
-        if let Some(scope) = scope {
-            record.inside = scope.record.lineage();
+        conditions: &'a Conditions,
+        request: &'a Request,
+        new: &'a NewHold,
+        limits: Vec<Limit>,
+    ) -> Result<Self, AcquireError> {
+        let Conditions { settings, node, holds, .. } = *conditions;
+        if settings.scheduler_only && !request.is_for_nothing() && !is_in_a_job(new, holds) {
+            let reason = "this node's GPUs belong to the scheduler (scheduler_only); submit a job";
+            return Err(AcquireError::Impossible(reason.into()));
         }
-        if settings.scheduler_only && !request.is_for_nothing() && !is_in_a_job(&record, holds) {
-            return Err(AcquireError::Impossible(
-                "this node's GPUs belong to the scheduler (scheduler_only); submit a job".into(),
-            ));
-        }
-        let eligible = request.eligible(node, settings, claim.inherited, scope.map(|hold| &hold.record))?;
-        let ledger =
-            Ledger::new(holds.iter().map(|hold| &hold.record), scope.map(|it| it.record.id.as_str()));
-        let (mut offers, mut full, mut intruders, mut shut) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for &position in &eligible.devices {
-            let device = &node.devices[position];
-            let Some(load) = ledger.room_for(&record, &device.uuid, device.mig_parent.as_deref()) else {
-                full.push(device);
-                continue;
-            };
-            let found = match request.ignore_busy || request.is_settled {
-                true => Vec::new(),
-                false => busy::intruders(device, holds, settings),
-            };
-            if !found.is_empty() {
-                intruders.extend(found.into_iter().map(|process| (device.index, process)));
-            } else if confine::shuts_out_caller(settings, device) {
-                shut.push(device.index);
-            } else {
-                offers.push(Offer { device: position, load });
+        let candidates = request
+            .candidates(node, limits, &excluded(node, settings))
+            .map_err(|why| AcquireError::Impossible(format!("{request} can never be granted: {why}")))?;
+        let ledger = Ledger::new(holds.iter().map(|hold| &hold.record), new.level());
+        let (account, share) =
+            ledger.account(&new.inside, &new.id, request.share).unwrap_or((&new.id, request.share));
+        let states = conditions.of(candidates.iter().copied(), &ledger, Some(account));
+        let choice = Choice::new(node, request, share, states).map_err(AcquireError::OutOfService)?;
+        Ok(Survey { conditions, request, new, ledger, candidates, choice })
+    }
+
+    /// The record of the best devices among those that `is_open` allows, if there are enough.
+    pub fn choose(&self, is_open: impl Fn(usize) -> bool) -> Result<Option<Record>, AcquireError> {
+        let Conditions { settings, node, .. } = *self.conditions;
+        let is_open = |at: usize| is_open(at) && !self.is_shut(&node.devices[at]);
+        let best = self.choice.best(is_open, || numa::nodes_of(&self.request.cpus), sys::random());
+        let Some(positions) = best.map_err(AcquireError::OutOfService)? else { return Ok(None) };
+        let NewHold { side, id, holder, inside, style, renews } = self.new.clone();
+        let is_accounted = side != Side::Users;
+        let held = |device: &Device| HeldDevice {
+            uuid: device.uuid.clone(),
+            index: device.index,
+            card: device.mig_parent.clone(),
+            file: device.file.clone().filter(|_| is_accounted),
+            energy_mj: device.energy_mj.filter(|_| is_accounted),
+        };
+        let devices = positions.iter().map(|&at| held(&node.devices[at])).collect();
+        let (since, variables) = match renews {
+            Some(earlier) => (earlier.since, earlier.variables),
+            None => {
+                (sys::unix_time(), variables::granting(node, &positions, &id, style, device::has_amd_driver))
             }
-        }
-        let blocks = |hold: &&Hold| {
-            ledger.counts(&hold.record) && full.iter().any(|device| hold.record.overlaps(device))
         };
-        let in_the_way = holds.iter().filter(blocks).collect();
-        Ok(Survey { node, record, scope, eligible, offers, in_the_way, intruders, shut })
-    }
-
-    pub fn wish(&self) -> Wish {
-        let (mut devices, mut unwanted) = (Vec::new(), Vec::new());
-        for (position, device) in self.node.devices.iter().enumerate() {
-            let is_eligible = self.eligible.devices.binary_search(&position).is_ok();
-            if is_eligible { &mut devices } else { &mut unwanted }.push(device.uuid.clone());
-        }
-        Wish {
-            scope: self.scope.map(|hold| hold.record.id.clone()),
+        Ok(Some(Record {
+            node: settings.node.clone(),
+            id,
+            since,
+            holder,
             devices,
-            unwanted,
-            count: self.eligible.count,
-            share: self.record.share,
-            program: match &self.record.holder {
-                Holder::Command { program, .. } | Holder::Shell { program, .. } => program.clone(),
-                other => other.to_string(),
-            },
-        }
+            share: self.request.share,
+            inside,
+            variables,
+        }))
     }
 
-    /// The best choice among the offers. `open` has a flag for each device of the wish.
-    pub fn choose(&self, claim: &Claim, open: &[bool]) -> Result<Option<Vec<usize>>, AcquireError> {
-        if self.eligible.count == 0 {
-            return Ok(Some(Vec::new()));
-        }
-        let numa = |offer: &Offer| self.node.devices[offer.device].numa;
-        let has_sides = self.offers.windows(2).any(|pair| numa(&pair[0]) != numa(&pair[1]));
-        let want = Want {
-            count: self.eligible.count,
-            models: claim.request.typed.clone(),
-            sharing: claim.request.sharing,
-            near: if has_sides { claim.request.binding.numa_nodes() } else { Vec::new() },
+    /// True for a user who asks between a confined job's skipped epilog and root's next look.
+    fn is_shut(&self, device: &Device) -> bool {
+        self.conditions.settings.confine
+            && device::is_closed_to_this_process(self.conditions.settings, device)
+    }
+
+    /// The holds that leave too little of a candidate.
+    pub fn holds_in_the_way(&self) -> Vec<&'a Hold> {
+        let full: Vec<_> = self.choice.working.iter().filter(|it| self.choice.is_full(it)).collect();
+        let blocks = |hold: &&Hold| {
+            self.ledger.account_of(&hold.record).is_some()
+                && full.iter().any(|it| hold.record.overlaps(it.device))
         };
-        let is_open =
-            |offer: &&Offer| self.eligible.devices.binary_search(&offer.device).is_ok_and(|at| open[at]);
-        let offers: Vec<_> = self.offers.iter().filter(is_open).cloned().collect();
-        let choice = placement::choose(self.node, &offers, &want, sys::random());
-        let idle = self.eligible.devices.iter().map(|&device| Offer { device, load: Default::default() });
-        if choice.is_none() && placement::choose(self.node, &idle.collect::<Vec<_>>(), &want, 0).is_none() {
-            let models = join(self.eligible.devices.iter().map(|&at| &self.node.devices[at].model), ", ");
-            return Err(AcquireError::OutOfService(format!(
-                "{} cannot be made from {models}",
-                claim.request
-            )));
-        }
-        Ok(choice)
+        self.conditions.holds.iter().filter(blocks).collect()
     }
 
-    pub fn watch(&self, host: &Host, watch: &mut Watch) {
-        self.in_the_way.iter().for_each(|hold| watch.add_hold(&host.pools, hold));
-        for (_, process) in &self.intruders {
-            watch.add_process(&process.id);
-        }
+    /// The candidates that would have room, but for their use outside gpulock.
+    pub fn busy(&self) -> impl Iterator<Item = (&Device, &OutsideUse<'a>)> {
+        let busy =
+            self.choice.working.iter().filter(|it| self.choice.is_busy(it) && !self.choice.is_full(it));
+        busy.filter_map(|it| {
+            if let DeviceState::Busy(usage) = &it.state { Some((it.device, usage)) } else { None }
+        })
     }
 
-    /// Who has the devices, one phrase each.
-    pub fn obstacles(&self, host: &Host) -> Vec<String> {
-        let mut holds = self.in_the_way.clone();
-        holds.sort_by_key(|hold| (hold.record.devices.first().map(|device| device.index), &hold.record.id));
-        holds.dedup_by_key(|hold| &hold.record.id);
+    /// Whether memory is in the way. It may be that of a holder that has ended since the devices were sampled.
+    pub fn sees_unexplained_memory(&self) -> bool {
+        self.busy().any(|(_, usage)| matches!(usage, OutsideUse::MemoryMib(_)))
+    }
+
+    /// Who has the devices, one phrase each. `describe` names a holder.
+    pub fn obstacles(&self, describe: impl Fn(&Hold) -> String) -> Vec<String> {
+        let index = |held: &HeldDevice| {
+            self.conditions
+                .node
+                .devices
+                .iter()
+                .find(|it| it.uuid == held.uuid)
+                .map_or(held.index, |it| it.index)
+        };
+        let mut holds = self.holds_in_the_way();
+        holds.sort_by_cached_key(|hold| (hold.record.devices.first().map(index), hold.identity()));
+        holds.dedup_by_key(|hold| hold.identity());
         let held = |hold: &&Hold| {
-            let record = &hold.record;
-            let part =
-                if record.share == Share::WHOLE { String::new() } else { format!("{} of ", record.share) };
-            let indices = join(record.devices.iter().map(|device| device.index), ",");
-            format!("{part}GPU {indices} held by {}'s {}", hold.user(), host.pools.describe(hold))
+            let Record { share, devices, .. } = &hold.record;
+            let part = if *share == Share::WHOLE { String::new() } else { format!("{share} of ") };
+            format!(
+                "{part}GPU {} held by {}'s {}",
+                join(devices.iter().map(index), ","),
+                hold.user(),
+                describe(hold)
+            )
         };
         let mut phrases: Vec<_> = holds.iter().take(MOST_NAMED).map(held).collect();
         phrases
             .extend((holds.len() > MOST_NAMED).then(|| format!("{} more holds", holds.len() - MOST_NAMED)));
-        let busy = self.intruders.iter().take(MOST_NAMED);
-        phrases.extend(busy.map(|(index, process)| format!("GPU {index} {}", busy::describe(process))));
-        phrases.extend(self.shut.iter().map(|index| format!("GPU {index} still confined to an ended job")));
+        phrases.extend(
+            self.busy()
+                .take(MOST_NAMED)
+                .map(|(it, usage)| format!("GPU {} {}", it.index, busy::describe(usage))),
+        );
+        let shut =
+            self.choice.working.iter().filter(|it| !self.choice.is_full(it) && self.is_shut(it.device));
+        phrases.extend(shut.map(|it| format!("GPU {} still confined to an ended job", it.device.index)));
         phrases
     }
 }
 
-/// Whether `record` is a scheduled job's, or divides one.
-fn is_in_a_job(record: &Record, holds: &[Hold]) -> bool {
+/// Whether `new` is a scheduled job's hold, or divides one.
+fn is_in_a_job(new: &NewHold, holds: &[Hold]) -> bool {
     let is_job =
-        |id: &str| holds.iter().any(|hold| hold.record.id == id && hold.record.holder.is_scheduled());
-    record.holder.is_scheduled() || record.inside.iter().any(|outer| is_job(&outer.id))
+        |id: &str| holds.iter().any(|it| it.record.id == id && !it.record.holder.is_outside_the_scheduler());
+    !new.holder.is_outside_the_scheduler() || new.inside.iter().any(|outer| is_job(&outer.id))
 }

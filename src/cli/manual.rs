@@ -1,18 +1,14 @@
-use super::{Cli, Error};
+//! Writes the man pages and shell completions, for the packages.
+
+use super::arguments::Cli;
+use crate::commands::error::CommandError;
 use crate::sys::dir::FileError;
 use clap::CommandFactory;
 use clap_complete::Shell;
-use std::path::PathBuf;
+use std::path::Path;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Where to make the folders man/ and completions/
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
-}
-
-pub fn run(arguments: &Arguments) -> Result<u8, Error> {
-    let (pages, completions) = (arguments.folder.join("man"), arguments.folder.join("completions"));
+pub fn run(folder: &Path) -> Result<u8, CommandError> {
+    let (pages, completions) = (folder.join("man"), folder.join("completions"));
     for folder in [&pages, &completions] {
         std::fs::create_dir_all(folder).map_err(FileError::at("make", folder))?;
     }

@@ -1,8 +1,74 @@
 //! What people and their programs run. No root hook reaches this folder.
 
+pub mod bazel;
 pub mod booked;
+mod columns;
 pub mod doctor;
+pub mod drain;
+mod enclosing;
+pub mod error;
+pub mod in_job;
 pub mod launch;
+mod notice;
+pub mod release;
+pub mod run;
 pub mod shell;
 pub mod status;
+pub mod take;
 pub mod usage;
+
+use crate::scheduler::slurm;
+use crate::settings::load::{self, Overrides, SettingsError};
+use crate::settings::{Settings, Trust};
+use crate::sys::privilege::Privilege;
+use crate::text::{self, say};
+use error::CommandError;
+
+/// Who runs a command, and with which global options.
+pub struct Invocation {
+    pub overrides: Overrides,
+    pub privilege: Privilege,
+}
+
+impl Invocation {
+    pub fn settings(&self) -> Result<Settings, SettingsError> {
+        self.overrides.load(Trust::Environment, slurm::job::node_name())
+    }
+
+    /// For `prolog` and `epilog` outside a hook. As root they could still be a hook that was not recognised.
+    fn settings_for_shell(&self) -> Result<Settings, SettingsError> {
+        if !self.privilege.is_root() {
+            return self.settings();
+        }
+        let has_file = std::env::var_os("GPULOCK_CONFIG").is_some_and(|it| !it.is_empty());
+        let keys = load::variables().into_iter().map(|(key, _)| key);
+        let mut ignored = has_file.then(|| "config".to_owned()).into_iter().chain(keys);
+        if let Some(key) = ignored.find(|key| ["config", "pool", "simulate"].contains(&key.as_str())) {
+            say(format_args!(
+                "as root, prolog and epilog ignore GPULOCK_{}; use --{key}",
+                key.to_uppercase()
+            ));
+        }
+        self.overrides.load(Trust::FileOnly(self.privilege), slurm::job::node_name())
+    }
+}
+
+/// A job as people name it: `12`, or Grid Engine's `12.3`.
+#[derive(Clone, Copy)]
+pub struct JobName {
+    pub number: u64,
+    pub task: Option<u64>,
+}
+
+impl std::str::FromStr for JobName {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<JobName, Self::Err> {
+        let (number, task) = text.split_once('.').map_or((text, None), |(number, task)| (number, Some(task)));
+        Ok(JobName { number: number.parse()?, task: task.map(str::parse).transpose()? })
+    }
+}
+
+pub fn print(text: &str) -> Result<(), CommandError> {
+    text::print(text).map_err(CommandError::Output)
+}

@@ -1,6 +1,7 @@
 //! The devices that an administrator has taken out of service. This is a stored format.
 
 use crate::model::node::Device;
+use crate::model::request::Request;
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, FileError, optional};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,15 @@ impl Drained {
         bytes.map_or(Ok(Drained::default()), |bytes| {
             serde_json::from_slice(&bytes).map_err(FileError::at("read", &path))
         })
+    }
+
+    /// A damaged list must not stop a request that it has no bearing on.
+    pub fn unless_needless(settings: &Settings, request: &Request) -> dir::Result<Drained> {
+        if request.is_settled || request.is_for_nothing() {
+            Ok(Drained::default())
+        } else {
+            Drained::read(settings)
+        }
     }
 
     /// The jobs' mutex must be held from `read` to here.

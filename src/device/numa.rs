@@ -1,39 +1,29 @@
 //! Which NUMA nodes a set of CPUs belongs to.
 
+use crate::model::request::Cpus;
 use crate::sys::process::read;
 use std::ops::RangeInclusive;
 
-/// The CPUs that work will run on.
-#[derive(Clone)]
-pub enum Binding {
-    /// Those of this process.
-    Inherited,
-    /// A list such as `0-3,8` that counts CPUs in the machine's physical order, as Slurm does.
-    Ranks(String),
-}
-
-impl Binding {
-    /// Empty when that says nothing: unknown, or every node that has CPUs.
-    pub fn numa_nodes(&self) -> Vec<u32> {
-        let list = |name: &str| ranges(&read(format!("/sys/devices/system/node/{name}")).unwrap_or_default());
-        let all: Vec<_> = list("has_cpu").into_iter().flatten().collect();
-        if all.len() < 2 {
-            return Vec::new();
-        }
-        let bound = match self {
-            Binding::Inherited => crate::sys::allowed_cpus().into_iter().map(|cpu| cpu..=cpu).collect(),
-            Binding::Ranks(ranks) => ranges(ranks),
-        };
-        let mut ranks = 0..;
-        let has_one = |node: &&usize| {
-            let cpus = list(&format!("node{node}/cpulist")).into_iter().flatten().zip(&mut ranks);
-            let numbers = cpus.map(|(cpu, rank)| if matches!(self, Binding::Ranks(_)) { rank } else { cpu });
-            // Counted to the end, so that the next node's ranks are right.
-            numbers.filter(|number| bound.iter().any(|range| range.contains(number))).count() > 0
-        };
-        let near: Vec<_> = all.iter().filter(has_one).map(|&node| node as u32).collect();
-        if near.len() == all.len() { Vec::new() } else { near }
+/// Empty when that says nothing: unknown, or every node that has CPUs.
+pub fn nodes_of(cpus: &Cpus) -> Vec<u32> {
+    let list = |name: &str| ranges(&read(format!("/sys/devices/system/node/{name}")).unwrap_or_default());
+    let all: Vec<_> = list("has_cpu").into_iter().flatten().collect();
+    if all.len() < 2 {
+        return Vec::new();
     }
+    let bound = match cpus {
+        Cpus::Inherited => crate::sys::allowed_cpus().into_iter().map(|cpu| cpu..=cpu).collect(),
+        Cpus::Ranks(ranks) => ranges(ranks),
+    };
+    let mut ranks = 0..;
+    let has_one = |node: &&usize| {
+        let own = list(&format!("node{node}/cpulist")).into_iter().flatten().zip(&mut ranks);
+        let numbers = own.map(|(cpu, rank)| if matches!(cpus, Cpus::Ranks(_)) { rank } else { cpu });
+        // Counted to the end, so that the next node's ranks are right.
+        numbers.filter(|number| bound.iter().any(|range| range.contains(number))).count() > 0
+    };
+    let near: Vec<_> = all.iter().filter(has_one).map(|&node| node as u32).collect();
+    if near.len() == all.len() { Vec::new() } else { near }
 }
 
 /// Reads the kernel's list format, `0-3,8`.

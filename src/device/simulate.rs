@@ -1,39 +1,18 @@
 //! Nodes that are made up or replayed.
 
 use super::DeviceError;
-use crate::model::node::parse::{InvalidNode, MOST_DEVICES};
+use crate::model::node::parse::InvalidNode;
 use crate::model::node::{Device, Node};
+use crate::settings::value::Simulation;
 use crate::sys::{child::OUTPUT_LIMIT, dir::FileError, wait};
 use nix::libc::O_NONBLOCK;
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{fs::File, str::FromStr};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Simulation {
-    Count(u32),
-    Replay(PathBuf),
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("give a number of GPUs from 0 to {MOST_DEVICES}, or a file saved from gpulock-probe")]
-pub struct InvalidSimulation;
-
-impl FromStr for Simulation {
-    type Err = InvalidSimulation;
-
-    fn from_str(text: &str) -> Result<Self, InvalidSimulation> {
-        if !text.trim().trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit()) {
-            return Ok(Simulation::Replay(text.into()));
-        }
-        let count = text.trim().parse().ok().filter(|&count| count as usize <= MOST_DEVICES);
-        count.map(Simulation::Count).ok_or(InvalidSimulation)
-    }
-}
 
 impl Simulation {
     #[cfg(any(test, fuzzing))]

@@ -1,9 +1,10 @@
 //! Gets the node's devices: simulated, from the cache, or from a run of the probe.
 
 use super::cache::{Cache, Sample};
-use super::{DeviceError, Simulation, view};
+use super::{DeviceError, view};
 use crate::model::node::Node;
 use crate::model::node::parse::InvalidNode;
+use crate::settings::{Settings, value::Simulation};
 use crate::sys::child::{self, ChildError};
 use crate::sys::{self, wait};
 use std::io::ErrorKind;
@@ -33,6 +34,11 @@ pub enum Known {
 }
 
 impl Source {
+    pub fn new(settings: &Settings, cache_dir: &Path) -> Source {
+        let Settings { node, simulate, nvml_library, probe_timeout, .. } = settings.clone();
+        Source { node, simulate, nvml_library, cache_dir: cache_dir.to_owned(), timeout: probe_timeout }
+    }
+
     /// The node, sampled at most two seconds ago. No devices means a node without GPUs.
     pub fn load(&self) -> Result<Node, DeviceError> {
         self.load_sample(Sample::is_fresh_at)

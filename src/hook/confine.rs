@@ -2,11 +2,9 @@
 //!
 //! Each call makes the files match the holds, whatever an earlier one left half done.
 
-use crate::model::node::Device;
-use crate::pool::Hold;
+use crate::pool::hold::JobHold;
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, FileError, optional};
-use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
@@ -25,10 +23,10 @@ struct Original {
     acl: Option<Vec<u8>>,
 }
 
-pub fn update(settings: &Settings, pool: &Dir, holds: &[Hold]) -> dir::Result<()> {
+pub fn update(settings: &Settings, pool: &Dir, holds: &[JobHold]) -> dir::Result<()> {
     let mut wanted = BTreeMap::<PathBuf, BTreeSet<u32>>::new();
     for (hold, group) in
-        holds.iter().filter(|_| settings.confine).filter_map(|hold| Some((hold, hold.group()?)))
+        holds.iter().filter(|_| settings.confine).filter_map(|hold| Some((hold, hold.record.holder.group()?)))
     {
         for file in hold.record.devices.iter().filter_map(|device| device.file.as_ref()) {
             wanted.entry(settings.device_folder.join(file)).or_default().insert(group);
@@ -59,15 +57,6 @@ pub fn update(settings: &Settings, pool: &Dir, holds: &[Hold]) -> dir::Result<()
     wanted
         .iter()
         .try_for_each(|(path, groups)| restrict(path, groups).map_err(FileError::at("confine", path)))
-}
-
-/// True for a user who asks between a skipped epilog and root's next look.
-pub fn shuts_out_caller(settings: &Settings, device: &Device) -> bool {
-    let is_shut = |file| {
-        access(&settings.device_folder.join(file), AccessFlags::R_OK | AccessFlags::W_OK)
-            == Err(nix::Error::EACCES)
-    };
-    settings.confine && device.file.as_ref().is_some_and(is_shut)
 }
 
 fn inspect(path: &Path) -> io::Result<Original> {

@@ -1,13 +1,13 @@
 //! dcgm-exporter's job-mapping folder: a file named for each held GPU's index, with a job id a line.
 
-use crate::pool::Hold;
+use crate::pool::hold::JobHold;
 use crate::sys::dir::{self, Dir};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub fn update(folder: &Path, holds: &[Hold]) -> dir::Result<()> {
+pub fn update(folder: &Path, holds: &[JobHold]) -> dir::Result<()> {
     let mut files = BTreeMap::<String, String>::new();
-    for (record, job) in holds.iter().filter_map(|hold| Some((&hold.record, hold.record.job()?))) {
+    for JobHold { record, job, .. } in holds {
         for device in &record.devices {
             *files.entry(device.index.to_string()).or_default() += &format!("{}\n", job.id);
         }

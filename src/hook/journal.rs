@@ -1,6 +1,7 @@
 //! Root's lines in syslog. Nothing here can fail or delay a job.
 
-use crate::pool::{Hold, JobId};
+use crate::model::record::JobId;
+use crate::pool::hold::{JobHold, user_of};
 use crate::settings::Settings;
 use crate::text::{join, printable};
 use serde::{Deserialize, Serialize};
@@ -22,15 +23,17 @@ pub enum Ending {
     Released,
 }
 
-pub fn granted(settings: &Settings, hold: &Hold) {
-    send(settings, DAEMON_INFO, format_args!("granted {}", summary(hold)));
+pub fn granted(settings: &Settings, hold: &JobHold) {
+    if !hold.record.devices.is_empty() {
+        send(settings, DAEMON_INFO, format_args!("granted {}", summary(hold)));
+    }
 }
 
 pub fn refused(settings: &Settings, job: JobId, reason: impl Display) {
     send(settings, DAEMON_WARNING, format_args!("refused job={job} node={}: {reason}", settings.node));
 }
 
-pub fn ended(settings: &Settings, hold: &Hold, ending: Ending) {
+pub fn ended(settings: &Settings, hold: &JobHold, ending: Ending) {
     let (priority, event) = match ending {
         Ending::Epilog => (DAEMON_INFO, "ended"),
         Ending::Reclaimed => (DAEMON_WARNING, "reclaimed"),
@@ -43,13 +46,13 @@ pub fn warn(settings: &Settings, message: impl Display) {
     send(settings, DAEMON_WARNING, message);
 }
 
-fn summary(hold: &Hold) -> String {
+fn summary(hold: &JobHold) -> String {
     let record = &hold.record;
     format!(
         "job={} node={} user={} gpus={} share={} hold={}",
-        record.job().map(|job| job.id.to_string()).unwrap_or_default(),
+        hold.job.id,
         record.node,
-        hold.user(),
+        user_of(&hold.job),
         join(record.devices.iter().map(|device| device.index), ","),
         record.share,
         record.id,

@@ -1,67 +1,78 @@
-//! What root keeps for the site besides locks: logs, drained devices, device files and job maps.
+//! All that a scheduler runs as root: the prolog, the epilog and the load sensor, and what they record.
 
-pub mod confine;
+mod confine;
 mod dcgm;
 pub mod journal;
+pub mod load_sensor;
+mod prolog;
+pub mod release;
 pub mod usage_log;
 
-use crate::host::Host;
-use crate::pool::{Hold, PoolError, Side};
+use crate::acquire::device_source;
+use crate::pool::Side;
+use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::{Scheduler, Stage};
+use crate::settings::{Settings, Trust, load::Overrides};
+use crate::sys::privilege::{Privilege, Root};
+use crate::sys::{self, start};
+use crate::text::say;
 use journal::Ending;
 
-/// Ends the holds of a pool that `chosen` picks, and returns them.
-pub fn release(
-    host: &Host,
-    side: Side,
-    ending: Ending,
-    chosen: impl Fn(&Hold) -> bool,
-) -> Result<Vec<Hold>, PoolError> {
-    if host.pools.existing(side)?.is_none() {
-        return Ok(Vec::new());
+/// Runs a prolog or an epilog, and returns its exit code.
+pub fn run(root: Root, stage: Stage, scheduler: &dyn Scheduler, overrides: &Overrides) -> u8 {
+    // An epilog that fails would put a finished job back in the queue, or drain the node.
+    leave_the_owners_surroundings(if stage == Stage::Prolog {
+        scheduler.exit_code(Fault::Passing)
+    } else {
+        0
+    });
+    start::lift_limits();
+    let settings = match overrides.load(Trust::FileOnly(Privilege::Root(root)), scheduler.node_name()) {
+        Ok(settings) => settings,
+        Err(error) => return fail(&Settings::default(), stage, scheduler, &error.into()),
+    };
+    let result = match stage {
+        Stage::Prolog => prolog::run(root, &settings, scheduler),
+        Stage::Epilog => {
+            let is_over = |node: &str, job: &_| scheduler.epilog_ends(&settings, node, job);
+            release::jobs(root, &settings, Ending::Epilog, is_over).map_err(JobError::from)
+        }
+    };
+    result.map_or_else(|error| fail(&settings, stage, scheduler, &error), |()| 0)
+}
+
+fn fail(settings: &Settings, stage: Stage, scheduler: &dyn Scheduler, error: &JobError) -> u8 {
+    if stage == Stage::Epilog {
+        say(error);
+        journal::warn(settings, error);
+        return 0;
     }
-    // This checks that only root can change the jobs' pool, which lists device files to hand back.
-    let store = host.pools.writable(side)?;
-    let pool = store.lock()?;
-    let mut scan = pool.scan_and_sweep()?;
-    let mut failure = Ok(());
-    let mut is_released = |hold: &Hold| pool.release(hold).map_err(|error| failure = Err(error)).is_ok();
-    let released: Vec<_> = scan.holds.extract_if(.., |hold| chosen(hold) && is_released(hold)).collect();
-    scan.holds.retain(|hold| hold.is_confirmed);
-    let mirrored = if side == Side::Jobs { mirror(host, &store.dir, &scan.holds) } else { Ok(()) };
-    drop(pool);
-    if side == Side::Jobs {
-        note_ended(host, &scan.dead, Ending::Reclaimed);
-        note_ended(host, &released, ending);
-    }
-    failure.and(mirrored).map(|()| released)
+    let note = if scheduler.refuse(settings, error) { " (requeued)" } else { "" };
+    journal::refused(settings, scheduler.job().id, format_args!("{error}{note}"));
+    scheduler.exit_code(error.fault())
 }
 
-/// Ends a new hold that could not be handed to its holder.
-pub fn take_back(host: &Host, hold: &Hold) -> Result<(), PoolError> {
-    let is_it = |found: &Hold| found.writer == hold.writer && found.record.id == hold.record.id;
-    release(host, hold.side, Ending::Reclaimed, is_it).map(drop)
+/// A prolog that was not given root. On a node without GPUs that does not matter.
+pub fn run_unprivileged(scheduler: &dyn Scheduler, overrides: &Overrides) -> u8 {
+    leave_the_owners_surroundings(scheduler.exit_code(Fault::Passing));
+    let error = match overrides.load(Trust::FileOnly(Privilege::User), scheduler.node_name()) {
+        Ok(settings)
+            if device_source(&settings, Side::Users).load().is_ok_and(|it| it.devices.is_empty()) =>
+        {
+            return 0;
+        }
+        Ok(_) => JobError::NotRoot(sys::own_program()),
+        Err(error) => error.into(),
+    };
+    scheduler.refuse(&Settings::default(), &error);
+    scheduler.exit_code(error.fault())
 }
 
-/// Reclaims what ended jobs held, and brings device files and the job map in line with the rest.
-pub fn reconcile(host: &Host) -> Result<(), PoolError> {
-    release(host, Side::Jobs, Ending::Reclaimed, |_| false).map(drop)
-}
-
-/// Whether anything outside the pool has to follow it.
-pub fn is_mirrored(host: &Host) -> bool {
-    host.settings.confine || host.settings.dcgm_folder.is_some()
-}
-
-fn mirror(host: &Host, pool: &crate::sys::dir::Dir, holds: &[Hold]) -> Result<(), PoolError> {
-    if let Some(Err(error)) = host.settings.dcgm_folder.as_ref().map(|folder| dcgm::update(folder, holds)) {
-        journal::warn(&host.settings, error);
-    }
-    Ok(confine::update(&host.settings, pool, holds)?)
-}
-
-pub fn note_ended(host: &Host, holds: &[Hold], ending: Ending) {
-    for hold in holds.iter().filter(|hold| !hold.record.devices.is_empty()) {
-        journal::ended(&host.settings, hold, ending);
-        usage_log::record(host, hold, ending);
-    }
+/// The owner chose the working directory, so no relative path may start there. A panic exits with `code`.
+pub fn leave_the_owners_surroundings(code: u8) {
+    let _ = std::env::set_current_dir("/");
+    std::panic::set_hook(Box::new(move |panic| {
+        say(panic);
+        std::process::exit(code.into());
+    }));
 }

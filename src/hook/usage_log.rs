@@ -1,9 +1,13 @@
 //! The usage log: one JSON line for each ended hold of a job. This is a stored format.
 
 use super::journal::{self, Ending};
-use crate::host::Host;
+use crate::acquire::device_source;
 use crate::model::node::Node;
-use crate::pool::{HeldDevice, Hold, Scheduler, Side};
+use crate::model::record::{HeldDevice, SchedulerName};
+use crate::pool::Side;
+use crate::pool::hold::{JobHold, user_of};
+use crate::settings::Settings;
+use crate::sys::privilege::Root;
 use crate::sys::{self, dir::FileError};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -18,7 +22,7 @@ pub struct Entry<'a> {
     pub version: u32,
     #[serde(borrow)]
     pub node: Cow<'a, str>,
-    pub scheduler: Scheduler,
+    pub scheduler: SchedulerName,
     pub job: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<u64>,
@@ -48,9 +52,9 @@ pub struct UsedDevice<'a> {
 }
 
 /// Appends the line for `hold`. A failure is only logged: a full disk must not fail a job.
-pub fn record(host: &Host, hold: &Hold, ending: Ending) {
-    let (Some(path), Some(job)) = (&host.settings.usage_log, hold.record.job()) else { return };
-    let (record, end) = (&hold.record, sys::unix_time());
+pub fn record(root: Root, settings: &Settings, hold: &JobHold, ending: Ending) {
+    let Some(path) = &settings.usage_log else { return };
+    let (JobHold { job, record, .. }, end) = (hold, sys::unix_time());
     let write = |now: Node| {
         let share = record.fraction();
         let joules = |held: &HeldDevice| {
@@ -69,7 +73,7 @@ pub fn record(host: &Host, hold: &Hold, ending: Ending) {
             job: job.id.number,
             task: job.id.task,
             name: job.name.as_str().into(),
-            user: hold.user().into(),
+            user: user_of(job).into(),
             uid: job.owner,
             devices: used.collect(),
             share,
@@ -78,12 +82,14 @@ pub fn record(host: &Host, hold: &Hold, ending: Ending) {
             ended: ending,
         };
         if let Err(error) = append(path, &entry) {
-            journal::warn(&host.settings, FileError::at("append to", path)(error));
+            journal::warn(settings, FileError::at("append to", path)(error));
         }
     };
     // After a late reclaim the counter would include whatever ran in between.
     if ending == Ending::Epilog && record.devices.iter().any(|device| device.energy_mj.is_some()) {
-        sys::start::detach(|| write(host.devices(Side::Jobs).load_fresh().unwrap_or_default()));
+        sys::start::detach(|| {
+            write(device_source(settings, Side::Jobs(root)).load_fresh().unwrap_or_default())
+        });
     } else {
         write(Node::default());
     }

@@ -1,6 +1,14 @@
 //! The things that gpulock reasons about, and every decision. Nothing here does I/O.
 
+pub mod booking;
+pub mod choice;
+pub mod ledger;
 pub mod node;
 pub mod placement;
+pub mod record;
+pub mod request;
+pub mod scope;
 pub mod share;
+pub mod state;
+pub mod turn;
 pub mod variables;

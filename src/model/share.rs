@@ -57,6 +57,14 @@ impl Share {
         self.denominator / self.numerator
     }
 
+    /// This part of `outer`, rounded down where it cannot be written exactly.
+    pub fn of(self, outer: Share) -> Share {
+        let exact =
+            self.numerator.checked_mul(outer.numerator).zip(self.denominator.checked_mul(outer.denominator));
+        let exact = exact.and_then(|(numerator, denominator)| Share::new(numerator, denominator).ok());
+        exact.or_else(|| Share::from_decimal(self.as_f64() * outer.as_f64()).ok()).unwrap_or(Share::LEAST)
+    }
+
     /// This share `count` times over, if that fits on one device.
     pub fn times(self, count: u32) -> Result<Self, InvalidShare> {
         Self::new(self.numerator.saturating_mul(count), self.denominator)

@@ -1,4 +1,4 @@
-//! Tells the work: a grant becomes variables, and variables become a dialect.
+//! The variables that tell the work which devices it has.
 
 use crate::model::node::{Node, Vendor};
 use crate::text::join;
@@ -19,25 +19,8 @@ const BY_BUS: &str = "PCI_BUS_ID";
 /// Every variable that a grant may set.
 pub const MANAGED: [&str; 9] = [CUDA, ORDER, ROCR, HIP, SGE_GPU, UUIDS, HOLD, APPTAINER, APPTAINER_ORDER];
 
-/// The values that a caller has for the variables that a grant sets.
-#[derive(Clone, Default)]
-pub struct Inherited(pub Variables);
-
-impl Inherited {
-    pub fn from_environment() -> Inherited {
-        let value =
-            |name: &str| Some((name.to_owned(), std::env::var_os(name)?.to_string_lossy().into_owned()));
-        Inherited(MANAGED.into_iter().filter_map(value).collect())
-    }
-
-    /// Those of a caller that knows only which hold it is in.
-    pub fn inside(hold: &str) -> Inherited {
-        Inherited(owned(vec![(HOLD, hold.into())]))
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
-    }
+pub fn get<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
+    variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
 }
 
 /// How a grant names its devices.
@@ -55,7 +38,13 @@ fn owned(pairs: Vec<(&str, String)>) -> Variables {
 }
 
 /// What shows the work exactly the devices at `positions`.
-pub fn granting(node: &Node, positions: &[usize], hold: &str, style: Style) -> Variables {
+pub fn granting(
+    node: &Node,
+    positions: &[usize],
+    hold: &str,
+    style: Style,
+    has_amd_driver: impl FnOnce() -> bool,
+) -> Variables {
     let devices = || positions.iter().map(|&position| &node.devices[position]);
     let is_amd = devices().chain(&node.devices).next().is_some_and(|device| device.vendor == Vendor::Amd);
     let mut variables = if style.keeps_list {
@@ -83,7 +72,7 @@ pub fn granting(node: &Node, positions: &[usize], hold: &str, style: Style) -> V
 
 /// What whoever gets `variables` should be told.
 pub fn caveat(variables: &Variables) -> Option<&'static str> {
-    let (_, list) = variables.iter().find(|(name, _)| name == CUDA)?;
+    let list = get(variables, CUDA)?;
     (list.contains(',') && list.contains("MIG-")).then_some(
         "most drivers let a CUDA process use only the first MIG instance in its list; \
          start one process for each with `gpulock run`",
@@ -98,8 +87,4 @@ pub fn hiding(amd: bool) -> Variables {
         variables.extend([(ROCR, String::new()), (HIP, "-1".into())]);
     }
     owned(variables)
-}
-
-pub fn has_amd_driver() -> bool {
-    std::path::Path::new("/dev/kfd").exists()
 }

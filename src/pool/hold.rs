@@ -1,124 +1,134 @@
-//! A hold as found in a pool: whether its holder lives, and which processes are its own.
+//! What a pool has in it: holds, and the refusals of jobs.
 
-use super::Side;
-use super::record::{Holder, Life, Record};
-use crate::sys::process::{self, Access, FileId, Liveness, Process, ProcessId};
-use crate::sys::{self, users};
+use super::Pool;
+use crate::model::record::{Holder, Job, Record, Until};
+use crate::sys::process::{self, Liveness, Process, ProcessId};
+use crate::sys::{self, dir::Dir, users};
+use std::rc::Rc;
 
+/// A record, with what the kernel says of it.
 #[derive(Clone, Debug)]
 pub struct Hold {
     pub record: Record,
-    pub side: Side,
-    /// Who wrote the record, by the kernel's word.
-    pub writer: u32,
     pub liveness: Liveness,
     /// Until then it keeps others out, but may yet be withdrawn.
     pub is_confirmed: bool,
-    pub(super) locks: Vec<String>,
+    pub is_of_this_boot: bool,
+    pub(super) locks: Locks,
+}
+
+/// A job's hold in the jobs' pool. Logs, device files and job maps follow only these, which no user can write.
+pub struct JobHold {
+    pub job: Job,
+    pub record: Record,
+    _only_from_the_jobs_pool: (),
+}
+
+/// Why a job got nothing, kept for its tasks to report.
+pub struct Refusal {
+    pub job: Job,
+    pub node: String,
+    pub reason: String,
+    pub(super) locks: Locks,
+}
+
+/// The directories that one record is in.
+#[derive(Clone, Debug)]
+pub(super) struct Locks {
+    pub pool: Pool,
+    pub folder: Rc<Dir>,
+    pub names: Vec<String>,
+    /// The owner of the record's file.
+    pub writer: u32,
+}
+
+impl Locks {
+    fn is_trusted(&self) -> bool {
+        self.writer == 0 || self.writer == sys::uid()
+    }
+}
+
+impl Refusal {
+    pub fn is_trusted(&self) -> bool {
+        self.locks.is_trusted()
+    }
 }
 
 impl Hold {
-    pub(super) fn new(record: Record, side: Side, writer: u32, locks: Vec<String>) -> Hold {
-        Hold { record, side, writer, liveness: Liveness::Live, is_confirmed: true, locks }
+    pub fn pool(&self) -> Pool {
+        self.locks.pool
     }
 
-    /// Whose work it is. Only root's word counts for somebody else.
-    pub fn owner(&self) -> u32 {
-        self.record.job().filter(|_| self.writer == 0).map_or(self.writer, |job| job.owner)
+    pub fn writer(&self) -> u32 {
+        self.locks.writer
     }
 
-    pub fn user(&self) -> String {
-        let vouched = self.record.job().filter(|job| self.writer == 0 && !job.user.is_empty());
-        vouched.map_or_else(|| users::name(self.owner()), |job| job.user.clone())
-    }
-
-    pub fn is_ours_to_end(&self) -> bool {
-        sys::is_root() || self.writer == sys::uid()
+    /// Anybody can copy an id into a record, so this is what tells holds apart.
+    pub fn identity(&self) -> (bool, u32, &str) {
+        (self.pool() == Pool::Jobs, self.writer(), &self.record.id)
     }
 
     /// Whether its variables may be handed to this process's work.
     pub fn is_trusted(&self) -> bool {
-        self.writer == 0 || self.writer == sys::uid()
+        self.locks.is_trusted()
     }
 
-    /// Once this says dead it must never say otherwise, since the devices may have moved on.
-    pub(super) fn judge(&self, lifeline_is_held: impl FnOnce() -> bool) -> Liveness {
-        if self.record.boot != sys::boot_id() {
-            return Liveness::Dead;
-        }
-        match &self.record.holder {
-            Holder::Command { .. } if lifeline_is_held() => Liveness::Live,
-            Holder::Command { process, .. } => {
-                process.as_seen_here().map_or(Liveness::Dead, |it| it.liveness())
-            }
-            Holder::Shell { process, .. } => process.liveness(),
-            Holder::Job(job) => match job.life {
-                Life::Keeper { process, group: Some(group) } => match process.liveness() {
-                    Liveness::Dead => group_liveness(&process, group),
-                    seen => seen,
-                },
-                Life::Keeper { process, group: None } | Life::Caller { process } => process.liveness(),
-                Life::Allocation if self.side == Side::Jobs => Liveness::Unknown,
-                // No epilog would ever end it there.
-                Life::Allocation => Liveness::Dead,
+    fn vouched_job(&self) -> Option<&Job> {
+        self.record.job().filter(|_| self.pool() == Pool::Jobs)
+    }
+
+    pub fn as_job_hold(&self) -> Option<JobHold> {
+        Some(JobHold {
+            job: self.vouched_job()?.clone(),
+            record: self.record.clone(),
+            _only_from_the_jobs_pool: (),
+        })
+    }
+
+    /// Whose work it is. Only root's word counts for somebody else.
+    pub fn owner(&self) -> u32 {
+        self.vouched_job().map_or(self.writer(), |job| job.owner)
+    }
+
+    pub fn user(&self) -> String {
+        self.vouched_job().map_or_else(|| users::name(self.writer()), user_of)
+    }
+}
+
+pub fn user_of(job: &Job) -> String {
+    if job.user.is_empty() { users::name(job.owner) } else { job.user.clone() }
+}
+
+/// Whether `holder`, of this boot, still lives. Dead needs proof, because the devices then move on.
+pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnce() -> bool) -> Liveness {
+    match holder {
+        Holder::Command { .. } if lifeline_is_held() => Liveness::Live,
+        Holder::Command { process, .. } => match process.liveness() {
+            // Sandboxes cannot see each other's processes, so between them the lifeline has to decide.
+            Liveness::Unknown if !process.is_in_our_namespace() => Liveness::Dead,
+            seen => seen,
+        },
+        Holder::Shell { process, .. } => process.liveness(),
+        Holder::Job(job) => match job.until {
+            Until::SupervisorEnds { process, group: Some(group) } => match process.liveness() {
+                Liveness::Dead => process::liveness_of_any(|it| is_orphan_of(it, &process, group)),
+                seen => seen,
             },
-            Holder::Newer => Liveness::Unknown,
-        }
-    }
-
-    /// The additional group that marks every process of a Grid Engine job.
-    pub fn group(&self) -> Option<u32> {
-        match self.record.job()?.life {
-            Life::Keeper { group, .. } => group,
-            _ => None,
-        }
-    }
-
-    /// A process that keeps the hold alive, which is the one to stop.
-    pub(super) fn live_process(
-        &self,
-        lifeline: impl FnOnce() -> Option<std::fs::Metadata>,
-    ) -> Option<process::Pid> {
-        let holder = self.record.holder.process()?;
-        if let Some(seen) = holder.as_seen_here().filter(|seen| seen.liveness() != Liveness::Dead) {
-            return Some(seen.pid);
-        }
-        let heir = match self.group() {
-            Some(group) => survivors(&holder, group).next(),
-            None => {
-                let lifeline = FileId::of(&lifeline()?);
-                process::all().find(|process| process.has_open(lifeline, Access::Write))
+            Until::SupervisorEnds { process, group: None } | Until::CallerEnds { process } => {
+                process.liveness()
             }
-        };
-        heir.map(|process| process.pid)
-    }
-
-    /// Whether `process` descends from the holder, or carries the job's group.
-    pub fn contains(&self, process: &Process) -> bool {
-        let descends = self.record.holder.process().and_then(|id| id.as_seen_here()).is_some_and(|holder| {
-            let mut line = process.clone().and_ancestors().take_while(|it| it.started >= holder.started);
-            line.any(|it| it.id() == holder)
-        });
-        descends || self.group().is_some_and(|group| process.groups().contains(&group))
+            Until::Epilog if pool == Pool::Jobs => Liveness::Unknown,
+            // No epilog would ever end it there.
+            Until::Epilog => Liveness::Dead,
+        },
+        Holder::Newer | Holder::Unread => Liveness::Unknown,
     }
 }
 
-fn group_liveness(keeper: &ProcessId, group: u32) -> Liveness {
-    match survivors(keeper, group).next() {
-        Some(_) => Liveness::Live,
-        None if process::can_see_everyone() => Liveness::Dead,
-        None => Liveness::Unknown,
-    }
-}
-
-/// The processes that a job left when its keeper was killed. Groups are reused, so
-/// one that runs under a later keeper belongs to another job.
-fn survivors(keeper: &ProcessId, group: u32) -> impl Iterator<Item = Process> {
-    let began = keeper.started;
-    process::all().filter(move |process| {
-        process.started >= began
-            && !process.ended
-            && process.groups().contains(&group)
-            && !process.clone().and_ancestors().any(|it| it.is_daemon("sge_shepherd"))
-    })
+/// Whether a job left `process` behind when its supervisor was killed. Groups are reused, but an orphan is
+/// adopted by a process older than its supervisor, and a later job runs under a younger one.
+pub(super) fn is_orphan_of(process: &Process, supervisor: &ProcessId, group: u32) -> bool {
+    process.started >= supervisor.started
+        && process.groups().contains(&group)
+        && Process::of(process.parent).is_none_or(|parent| parent.started <= supervisor.started)
 }

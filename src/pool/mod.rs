@@ -1,42 +1,69 @@
-//! Locks, their records, their holders' liveness, and the queue.
+//! Locks, their holders' liveness, and the queue.
 //!
-//! There are two pools with one implementation. Root's hooks write the jobs' pool, everybody
-//! else the users' pool, and every decision reads both.
+//! A node has two pools. Root's hooks write the jobs' pool, everybody else the users' pool, and every
+//! decision reads both.
 
-mod asking;
-mod hold;
-mod ledger;
+pub mod asking;
+pub mod error;
+pub mod format;
+pub mod heir;
+pub mod hold;
 pub mod queue;
-mod record;
-mod store;
-mod watch;
+pub mod scan;
+pub mod store;
+pub mod watch;
 
-pub use asking::Asking;
-pub use hold::Hold;
-pub use ledger::Ledger;
-pub use record::{Enclosing, HeldDevice, Holder, Job, JobId, Life, Record, Scheduler};
-use store::name_part;
-pub use store::{Exclusive, Scan, Store, Unconfirmed};
-pub use watch::Watch;
-
-use crate::sys::dir::{self, FileError};
-use crate::sys::{lifeline::Lifeline, process::Pid};
-use std::cell::OnceCell;
+use crate::settings::Settings;
+use crate::sys::privilege::Root;
+use error::PoolError;
+use hold::Hold;
+use scan::Scan;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
+use store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum Pool {
     Jobs,
     Users,
 }
 
+/// The right to write to one of the pools.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Jobs(Root),
+    Users,
+}
+
 impl Side {
+    pub fn pool(self) -> Pool {
+        match self {
+            Side::Jobs(_) => Pool::Jobs,
+            Side::Users => Pool::Users,
+        }
+    }
+
+    /// The holds in the pool that this side does not write to, as far as this side has to respect them.
+    pub fn other_holds(self, settings: &Settings) -> Result<Vec<Hold>, PoolError> {
+        match self {
+            Side::Jobs(_) => users_holds_that_delay_jobs(settings),
+            Side::Users => Ok(Pool::Jobs.scan(settings)?.holds),
+        }
+    }
+}
+
+impl Pool {
+    pub fn path(self, settings: &Settings) -> &Path {
+        match self {
+            Pool::Jobs => &settings.job_pool,
+            Pool::Users => &settings.pool,
+        }
+    }
+
     pub fn mode(self) -> u32 {
         match self {
-            Side::Jobs => 0o755,
-            Side::Users => 0o1777,
+            Pool::Jobs => 0o755,
+            Pool::Users => 0o1777,
         }
     }
 
@@ -48,124 +75,26 @@ impl Side {
             shell_words::quote(&path.to_string_lossy())
         )
     }
-}
 
-#[derive(Debug, thiserror::Error)]
-pub enum PoolError {
-    #[error("{source}; {fix}")]
-    Unusable { source: FileError, fix: String },
-    #[error("{} can be changed by others than root; as root, run: {}", .0.display(), Side::Jobs.repair(.0))]
-    Unguarded(PathBuf),
-    #[error("a process has kept {} locked for 5s; find it with lslocks, and continue or end it", .0.display())]
-    Stuck(PathBuf),
-    #[error("{} has too many entries to read in time; remove what is not a lock", .0.display())]
-    Flooded(PathBuf),
-    #[error(transparent)]
-    File(#[from] FileError),
-}
-
-impl PoolError {
-    /// Whether the users' pool is flooded or replaced, which must not stop jobs.
-    /// After any other failure to read it, live holds may lie unread.
-    pub fn may_be_a_users_doing(&self) -> bool {
-        match self {
-            PoolError::Flooded(_) => true,
-            PoolError::Unusable { source, .. } => source.kind() == ErrorKind::NotADirectory,
-            _ => false,
-        }
-    }
-
-    pub fn unusable(path: &Path, side: Side) -> impl FnOnce(FileError) -> PoolError {
-        move |source| {
-            let fix = match source.kind() {
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                    "free some space on that file system".into()
-                }
-                ErrorKind::ReadOnlyFilesystem => format!("make {} writable in this sandbox", path.display()),
-                ErrorKind::NotADirectory => format!("as root, remove it and run: {}", side.repair(path)),
-                ErrorKind::PermissionDenied | ErrorKind::NotFound => {
-                    format!("as root, run: {}", side.repair(path))
-                }
-                _ => return PoolError::File(source),
-            };
-            PoolError::Unusable { source, fix }
-        }
+    /// Needs no mutex, and changes nothing.
+    pub fn scan(self, settings: &Settings) -> Result<Scan, PoolError> {
+        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store))
     }
 }
 
-/// Both pools of a node, each opened when it is first needed.
-pub struct Pools {
-    node: String,
-    paths: [PathBuf; 2],
-    stores: [OnceCell<Store>; 2],
+/// Everything that counts as held, the jobs' pool first.
+pub fn all_holds(settings: &Settings) -> Result<Vec<Hold>, PoolError> {
+    let mut holds = Pool::Jobs.scan(settings)?.holds;
+    holds.extend(Pool::Users.scan(settings)?.holds);
+    Ok(holds)
 }
 
-impl Pools {
-    pub fn new(node: &str, jobs: &Path, users: &Path) -> Pools {
-        Pools {
-            node: node.to_owned(),
-            paths: [jobs.to_owned(), users.to_owned()],
-            stores: Default::default(),
-        }
-    }
-
-    /// The pool to write to, made if need be.
-    pub fn writable(&self, side: Side) -> Result<&Store, PoolError> {
-        let cell = &self.stores[side as usize];
-        match cell.get() {
-            Some(store) if side == Side::Users => Ok(store),
-            _ => Store::ensure(&self.paths[side as usize], side, &self.node)
-                .map(|store| cell.get_or_init(|| store)),
-        }
-    }
-
-    pub fn existing(&self, side: Side) -> Result<Option<&Store>, PoolError> {
-        let cell = &self.stores[side as usize];
-        match cell.get() {
-            Some(store) => Ok(Some(store)),
-            None => {
-                Ok(Store::open(&self.paths[side as usize], side, &self.node)?
-                    .map(|it| cell.get_or_init(|| it)))
-            }
-        }
-    }
-
-    pub fn scan(&self, side: Side, budget: Option<Duration>) -> Result<Scan, PoolError> {
-        self.existing(side)?.map_or(Ok(Scan::default()), |store| store.scan(budget))
-    }
-
-    /// Everything that counts as held, the jobs' pool first.
-    pub fn holds(&self) -> Result<Vec<Hold>, PoolError> {
-        let mut holds = self.scan(Side::Jobs, None)?.holds;
-        holds.extend(self.scan(Side::Users, None)?.holds);
-        Ok(holds)
-    }
-
-    /// Lets one task of a job at a time look for the job's answer, so that only the first asks for it.
-    pub fn turn_to_ask(&self, job: JobId, limit: Duration) -> Result<Asking<'_>, PoolError> {
-        let (job, uid) = (job.to_string(), crate::sys::uid());
-        let name = format!("{}-{}-{uid}{}", name_part(&self.node), name_part(&job), asking::SUFFIX);
-        Ok(Asking::wait(&self.writable(Side::Users)?.dir, name, limit)?)
-    }
-
-    fn lifeline_of(&self, hold: &Hold) -> dir::Result<std::fs::File> {
-        let missing = || FileError::at("open", &self.paths[hold.side as usize])(ErrorKind::NotFound);
-        self.stores[hold.side as usize].get().ok_or_else(missing)?.lifeline_of(hold)
-    }
-
-    /// The holder, with a pid that can be stopped if its own process has ended.
-    pub fn describe(&self, hold: &Hold) -> String {
-        let holder = &hold.record.holder;
-        match (holder, self.live_process(hold)) {
-            (Holder::Command { process, program }, Some(pid)) if pid != process.pid => {
-                format!("{program} (pid {pid})")
-            }
-            _ => holder.to_string(),
-        }
-    }
-
-    /// A process that keeps `hold` alive, if one can be seen.
-    pub fn live_process(&self, hold: &Hold) -> Option<Pid> {
-        hold.live_process(|| self.lifeline_of(hold).ok().filter(Lifeline::is_held)?.metadata().ok())
-    }
+pub fn users_holds_that_delay_jobs(settings: &Settings) -> Result<Vec<Hold>, PoolError> {
+    let mut holds = match Pool::Users.scan(settings) {
+        // A user has put something else in the folder's place, so nobody can have a lock there.
+        Err(PoolError::Unusable { source, .. }) if source.kind() == ErrorKind::NotADirectory => Vec::new(),
+        scan => scan?.holds,
+    };
+    holds.retain(|hold| !(settings.scheduler_only && hold.record.holder.is_outside_the_scheduler()));
+    Ok(holds)
 }

@@ -1,108 +1,115 @@
-//! The line of waiters: first come, first served among those who compete for a device.
+//! The line of waiters.
 //!
 //! A ticket is a lifeline in `queue/` whose name says everything about it, so it takes no space.
 //! Its owner stamps it once a second. One whose stamp is old belongs to a stopped process: it is
 //! passed, and counts again from its next stamp.
 
-use super::store::name_part;
-use super::{PoolError, Side};
-use crate::model::share::Share;
-use crate::sys::dir::{self, Dir, optional};
-use crate::sys::{self, lifeline::Lifeline, process::Pid};
-use std::fs::File;
-use std::hash::Hasher;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use super::Pool;
+use super::error::PoolError;
+use super::format::{escape, unescape};
+use crate::model::turn::{DeviceList, Ticket, Turn, WaiterState};
+use crate::sys::dir::{self, Dir, STICKY, optional};
+use crate::sys::{self, lifeline::Lifeline, open_files::FileId};
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 const FOLDER: &str = "queue";
 pub const TICK: Duration = Duration::from_secs(1);
 const STALE: Duration = Duration::from_secs(2);
-const TAG_LENGTH: usize = 5;
-/// What fits in a file name. A waiter for more devices lists, after a minus, some that it does not want.
-const MOST_TAGS: usize = 32;
-
-/// What a ticket's name says: `ARRIVAL.SCOPE.TAGS.PID.COUNT.SHARE.PROGRAM`.
-pub struct Wish {
-    pub scope: Option<String>,
-    pub devices: Vec<String>,
-    /// The node's other devices.
-    pub unwanted: Vec<String>,
-    pub count: usize,
-    pub share: Share,
-    pub program: String,
-}
+/// The bit in a ticket's mode that stands for `WaiterState::Stalled`.
+const STALLED: u32 = 0o100;
 
 pub struct Waiter {
+    pub ticket: Ticket,
     pub uid: u32,
-    pub pid: Pid,
-    pub program: String,
-    pub count: usize,
-    pub share: Share,
-    pub scope: Option<String>,
-    pub waited: Duration,
-    pub stopped: bool,
+    pub state: WaiterState,
+    /// Hung up on when the waiter leaves.
+    lifeline: File,
 }
 
-/// A short stand-in for a device's identity. A collision only makes two waiters compete.
-fn tag(uuid: &str) -> [u8; TAG_LENGTH] {
-    let mut hasher = fnv::FnvHasher::default();
-    hasher.write(uuid.as_bytes());
-    let hash = hasher.finish() ^ (hasher.finish() >> 32);
-    std::array::from_fn(|place| b"0123456789abcdefghijklmnopqrstuv"[(hash >> (5 * place)) as usize % 32])
+/// `ARRIVAL.LEVEL.DEVICES.PID.COUNT.SHARE.PROGRAM`, which sorts by arrival.
+fn name_of(ticket: &Ticket) -> String {
+    let Ticket { arrival, level, devices, pid, count, share, program } = ticket;
+    let share = share.to_string().replace('/', "_").replace('.', ",");
+    let (level, program) = (escape(level.as_deref().unwrap_or_default()), escape(program));
+    let mut name =
+        format!("{:016x}.{level}.{}.{pid}.{count}.{share}.{program}", arrival.as_nanos(), devices.0);
+    name.truncate(255);
+    name
 }
 
-/// A ticket whose owner is alive.
-struct Found {
-    reader: File,
-    uid: u32,
-    stopped: bool,
+fn parse(name: &str) -> Option<Ticket> {
+    let [arrival, level, devices, pid, count, share, program] = name.split('.').collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    Some(Ticket {
+        arrival: Duration::from_nanos(u64::from_str_radix(arrival, 16).ok()?),
+        level: (!level.is_empty()).then(|| unescape(level).into_owned()),
+        devices: DeviceList(devices.to_owned()),
+        pid: pid.parse().ok()?,
+        count: count.parse().ok()?,
+        share: share.replace('_', "/").replace(',', ".").parse().ok()?,
+        program: unescape(program).into_owned(),
+    })
 }
 
-fn examine(dir: &Dir, name: &str) -> Option<Found> {
-    let reader = dir.open_file(name).ok()?;
-    let metadata = reader.metadata().ok().filter(|metadata| metadata.file_type().is_fifo())?;
-    let stamp = Duration::new(metadata.mtime().try_into().ok()?, metadata.mtime_nsec() as u32);
-    let stopped = sys::uptime().abs_diff(stamp) > STALE;
-    Lifeline::is_held(&reader).then_some(Found { reader, uid: metadata.uid(), stopped })
+/// `None` if the ticket's owner has gone. One that cannot be read is an error, and is not passed.
+fn examine(dir: &Dir, name: &str, ticket: Ticket) -> dir::Result<Option<Waiter>> {
+    let lifeline = match dir.open_file(name) {
+        Err(error) if dir.has_fifo(name) && dir.is_open_to_all(".", name) => return Err(error),
+        Err(_) => return Ok(None),
+        Ok(lifeline) => lifeline,
+    };
+    let metadata = lifeline.metadata().map_err(dir.error("inspect", name))?;
+    let stamp = Duration::new(metadata.mtime().max(0) as u64, metadata.mtime_nsec() as u32);
+    let state = match metadata.mode() & STALLED {
+        _ if sys::uptime().abs_diff(stamp) > STALE => WaiterState::Stopped,
+        0 => WaiterState::Waiting,
+        _ => WaiterState::Stalled,
+    };
+    let is_waiting = metadata.file_type().is_fifo() && Lifeline::is_held(&lifeline);
+    Ok(is_waiting.then_some(Waiter { ticket, uid: metadata.uid(), state, lifeline }))
 }
 
-fn names(dir: &Dir, keep: impl Fn(&str) -> bool) -> dir::Result<Vec<String>> {
+/// The names that sort before `end`, oldest first.
+fn names(dir: &Dir, end: Option<&str>) -> dir::Result<Vec<String>> {
     let mut names = Vec::new();
     dir.each_name(|name| {
-        if keep(name) {
-            names.push(name.to_owned());
-        }
+        names.extend(end.is_none_or(|end| name < end).then(|| name.to_owned()));
         true
     })?;
     names.sort_unstable();
     Ok(names)
 }
 
-fn waiter(dir: &Dir, name: &str) -> Option<Waiter> {
-    let [arrival, scope, _, pid, count, share, program] = name.split('.').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let found = examine(dir, name)?;
-    Some(Waiter {
-        uid: found.uid,
-        pid: pid.parse().ok()?,
-        program: percent_encoding::percent_decode_str(program).decode_utf8_lossy().into_owned(),
-        count: count.parse().ok()?,
-        share: share.replace('_', "/").replace(',', ".").parse().ok()?,
-        scope: (!scope.is_empty()).then(|| scope.to_owned()),
-        waited: sys::uptime().saturating_sub(Duration::from_nanos(u64::from_str_radix(arrival, 16).ok()?)),
-        stopped: found.stopped,
-    })
-}
-
 fn unusable(pool: &Dir) -> impl FnOnce(dir::FileError) -> PoolError {
-    |error| PoolError::unusable(&pool.path().join(FOLDER), Side::Users)(error)
+    |error| PoolError::unusable(&pool.path().join(FOLDER), Pool::Users)(error)
 }
 
-/// Everyone who waits in a pool, in order.
-pub fn waiters(pool: &Dir) -> Result<Vec<Waiter>, PoolError> {
-    let Some(dir) = optional(pool.open_dir(FOLDER)).map_err(unusable(pool))? else { return Ok(Vec::new()) };
-    Ok(names(&dir, |_| true)?.iter().filter_map(|name| waiter(&dir, name)).collect())
+fn open(pool: &Dir) -> Result<Option<Dir>, PoolError> {
+    optional(pool.open_dir(FOLDER)).map_err(unusable(pool))
+}
+
+/// Shows `visit` everyone who waits in a pool, in order.
+pub fn each_waiter(pool: &Dir, mut visit: impl FnMut(Waiter)) -> Result<(), PoolError> {
+    let Some(dir) = open(pool)? else { return Ok(()) };
+    for name in names(&dir, None)? {
+        parse(&name).map_or(Ok(None), |ticket| examine(&dir, &name, ticket))?.map(&mut visit);
+    }
+    Ok(())
+}
+
+pub fn is_empty(pool: &Dir) -> Result<bool, PoolError> {
+    let Some(dir) = open(pool)? else { return Ok(true) };
+    let mut is_empty = true;
+    dir.each_name(|_| {
+        is_empty = false;
+        false
+    })?;
+    Ok(is_empty)
 }
 
 /// One request's view of the line, with or without a ticket of its own.
@@ -111,153 +118,111 @@ pub struct Place {
     dir: Option<Dir>,
     /// Earlier tickets, oldest first. Nobody can join them, so the list only shrinks.
     ahead: Vec<String>,
-    ticket: Option<(String, Lifeline)>,
-}
-
-/// What the waiters ahead leave of a wish.
-pub struct Turn {
-    /// For each device of the wish, whether no earlier waiter wants it.
-    pub open: Vec<bool>,
-    /// The tickets that are in the way; each is hung up on when its owner leaves.
-    pub blockers: Vec<File>,
-}
-
-impl Turn {
-    pub fn is_enough_for(&self, wish: &Wish) -> bool {
-        self.open.iter().filter(|&&open| open).count() >= wish.count
-    }
+    own: Option<(String, Rc<File>)>,
 }
 
 impl Place {
-    /// Behind everybody. The pool's mutex must be held from here to `join`.
+    /// Behind everybody. The pool's mutex must be held from here until the request has its answer.
     pub fn at_the_end(pool: &Dir) -> Result<Place, PoolError> {
-        let dir = optional(pool.open_dir(FOLDER)).map_err(unusable(pool))?;
-        let ahead = dir.as_ref().map_or(Ok(Vec::new()), |dir| names(dir, |_| true))?;
-        Ok(Place { dir, ahead, ticket: None })
+        let dir = open(pool)?;
+        let ahead = dir.as_ref().map_or(Ok(Vec::new()), |dir| names(dir, None))?;
+        Ok(Place { dir, ahead, own: None })
     }
 
-    /// A place to `join`, if there is a line already. It needs `look_ahead` after that.
-    pub fn behind_others(pool: &Dir) -> Result<Option<Place>, PoolError> {
-        let Some(dir) = optional(pool.open_dir(FOLDER)).map_err(unusable(pool))? else { return Ok(None) };
-        let mut is_empty = true;
-        dir.each_name(|_| {
-            is_empty = false;
-            false
-        })?;
-        Ok((!is_empty).then(|| Place { dir: Some(dir), ahead: Vec::new(), ticket: None }))
+    /// For the holder of the pool's mutex. It needs `look_ahead` after that.
+    pub fn join(pool: &Dir, ticket: &Ticket) -> Result<Place, PoolError> {
+        if open(pool)?.is_none() {
+            pool.make_dir(FOLDER, 0o1777).map_err(PoolError::unusable(pool.path(), Pool::Users))?;
+        }
+        let (dir, name) = (pool.open_dir(FOLDER)?, name_of(ticket));
+        let lifeline = Lifeline::make(&dir, &name).map_err(unusable(pool))?;
+        let place = Place { dir: Some(dir), ahead: Vec::new(), own: Some((name, lifeline.0.into())) };
+        place.stamper()();
+        Ok(place)
     }
 
     /// Lists the tickets before this one. Those were made under the mutex, so none is half made.
     pub fn look_ahead(&mut self) -> dir::Result<()> {
-        if let (Some(dir), Some((own, _))) = (&self.dir, &self.ticket) {
-            self.ahead = names(dir, |name| name < own.as_str())?;
+        if let (Some(dir), Some((own, _))) = (&self.dir, &self.own) {
+            self.ahead = names(dir, Some(own))?;
         }
         Ok(())
     }
 
+    /// False also if the ticket has been removed, or its pool renamed.
     pub fn has_ticket(&self) -> bool {
-        self.ticket.is_some()
+        let (Some(dir), Some((name, file))) = (&self.dir, &self.own) else { return false };
+        let [found, own] = [dir.path().join(name).symlink_metadata(), file.metadata()]
+            .map(|it| it.ok().map(|it| FileId::of(&it)));
+        found.is_some() && found == own
     }
 
-    /// For the holder of the pool's mutex.
-    pub fn join(&mut self, pool: &Dir, wish: &Wish) -> Result<(), PoolError> {
-        if self.dir.is_none() {
-            pool.make_dir(FOLDER, 0o1777).map_err(PoolError::unusable(pool.path(), Side::Users))?;
-        }
-        let dir = self.dir.insert(pool.open_dir(FOLDER)?);
-        let (sign, listed) =
-            if wish.devices.len() <= MOST_TAGS { ("", &wish.devices) } else { ("-", &wish.unwanted) };
-        let tags: String = listed.iter().take(MOST_TAGS).flat_map(|uuid| tag(uuid)).map(char::from).collect();
-        let mut name = format!(
-            "{:016x}.{}.{sign}{tags}.{}.{}.{}.{}",
-            sys::uptime().as_nanos(),
-            name_part(wish.scope.as_deref().unwrap_or_default()),
-            std::process::id(),
-            wish.count,
-            wish.share.to_string().replace('/', "_").replace('.', ","),
-            name_part(&wish.program),
-        );
-        name.truncate(255);
-        let lifeline = Lifeline::make(dir, &name).map_err(unusable(pool))?;
-        self.ticket = Some((name, lifeline));
-        self.stamp();
-        Ok(())
+    /// A function that shows that this waiter is not stopped. The stamp is of the uptime clock, which nobody sets.
+    pub fn stamper(&self) -> impl Fn() + use<> {
+        let ticket = self.own.as_ref().map(|(_, file)| Rc::downgrade(file)).unwrap_or_default();
+        move || _ = ticket.upgrade().map(|file| file.set_modified(SystemTime::UNIX_EPOCH + sys::uptime()))
     }
 
-    /// Shows that this waiter is not stopped. The stamp is of the uptime clock, which nobody sets.
-    pub fn stamp(&self) {
-        if let Some((_, Lifeline(file))) = &self.ticket {
-            let _ = file.set_modified(SystemTime::UNIX_EPOCH + sys::uptime());
+    pub fn set_stalled(&self, is_stalled: bool) {
+        if let Some((_, file)) = &self.own {
+            let _ = file.set_permissions(Permissions::from_mode(
+                STICKY | 0o644 | if is_stalled { STALLED } else { 0 },
+            ));
         }
     }
 
-    /// Walks towards the head until too few devices are left, so most waiters look at one ticket only.
-    pub fn turn(&mut self, wish: &Wish) -> dir::Result<Turn> {
-        let mut turn = Turn { open: vec![true; wish.devices.len()], blockers: Vec::new() };
-        let Some(dir) = self.dir.as_ref().filter(|_| !self.ahead.is_empty()) else { return Ok(turn) };
-        let tags: Vec<_> = wish.devices.iter().map(|uuid| tag(uuid)).collect();
-        let mut relisted = self.ticket.is_none();
+    /// Makes `turn` yield to those ahead, and returns their lifelines. It walks towards the head only
+    /// until too few devices are left, so most waiters look at one ticket.
+    pub fn yield_ahead(&mut self, turn: &mut Turn) -> dir::Result<Vec<File>> {
+        let mut blockers = Vec::new();
+        let Some(dir) = &self.dir else { return Ok(blockers) };
+        let mut may_list_again = self.own.is_some();
         let mut position = self.ahead.len();
-        while position > 0 && turn.is_enough_for(wish) {
+        while position > 0 && turn.has_come() {
             position -= 1;
             let name = &self.ahead[position];
-            let wants = |device: usize| turn.open[device] && competes(name, wish, &tags[device]);
-            let wanted: Vec<_> = (0..tags.len()).filter(|&device| wants(device)).collect();
-            if wanted.is_empty() && !seems_abandoned(name) {
+            let Some(ticket) = parse(name).filter(|it| turn.competes_with(it) || seems_abandoned(it)) else {
+                continue;
+            };
+            if let Some(waiter) = examine(dir, name, ticket)? {
+                blockers.extend(turn.yield_to(&waiter.ticket, waiter.state).then_some(waiter.lifeline));
                 continue;
             }
-            match examine(dir, name) {
-                Some(found) if found.stopped || wanted.is_empty() => {}
-                Some(found) => {
-                    wanted.into_iter().for_each(|device| turn.open[device] = false);
-                    turn.blockers.push(found.reader);
-                }
-                None => {
-                    let gone = self.ahead.remove(position);
-                    let _ = dir.remove(&gone);
-                    // Those before it have mostly left too: one listing is cheaper than asking each.
-                    if !relisted && position > 8 {
-                        let earlier = names(dir, |name| name < gone.as_str())?;
-                        let length = earlier.len();
-                        self.ahead.splice(..position, earlier);
-                        (position, relisted) = (length, true);
-                    }
-                }
+            let gone = self.ahead.remove(position);
+            if dir.has_fifo(&gone) {
+                let _ = dir.remove(&gone);
+            }
+            // Those before it have mostly left too: one listing is cheaper than asking each.
+            if position > 8 && std::mem::take(&mut may_list_again) {
+                let earlier = names(dir, Some(&gone))?;
+                let length = earlier.len();
+                self.ahead.splice(..position, earlier);
+                position = length;
             }
         }
-        Ok(turn)
+        Ok(blockers)
     }
 
     /// How many competitors were ahead at the last listing, and the nearest of them.
-    pub fn competitors(&self, wish: &Wish) -> (usize, Option<Waiter>) {
-        let Some(dir) = &self.dir else { return (0, None) };
-        let tags: Vec<_> = wish.devices.iter().map(|uuid| tag(uuid)).collect();
-        let is_rival = |name: &&String| {
-            tags.iter().any(|tag| competes(name, wish, tag))
-                && (!seems_abandoned(name) || examine(dir, name).is_some())
+    pub fn competitors(&self, turn: &Turn) -> Option<(usize, Waiter)> {
+        let waiter = |name: &str, ticket| examine(self.dir.as_ref()?, name, ticket).ok().flatten();
+        let is_rival = |(name, ticket): &(&String, Ticket)| {
+            turn.competes_with(ticket) && (!seems_abandoned(ticket) || waiter(name, ticket.clone()).is_some())
         };
-        let rivals: Vec<_> = self.ahead.iter().filter(is_rival).collect();
-        (rivals.len(), rivals.iter().rev().find_map(|name| waiter(dir, name)))
+        let rivals: Vec<_> =
+            self.ahead.iter().filter_map(|name| Some((name, parse(name)?))).filter(is_rival).collect();
+        Some((rivals.len(), rivals.into_iter().rev().find_map(|(name, ticket)| waiter(name, ticket))?))
     }
 }
 
-fn competes(name: &str, wish: &Wish, tag: &[u8]) -> bool {
-    let lists = |tags: &str| tags.as_bytes().chunks(TAG_LENGTH).any(|listed| listed == tag);
-    let mut parts = name.split('.').skip(1);
-    parts.next() == Some(wish.scope.as_deref().unwrap_or_default())
-        && parts
-            .next()
-            .is_some_and(|tags| tags.strip_prefix('-').map_or_else(|| lists(tags), |tags| !lists(tags)))
-}
-
 /// A cheap hint that a ticket is worth examining for removal.
-fn seems_abandoned(name: &str) -> bool {
-    name.split('.').nth(3).and_then(|pid| pid.parse().ok()).is_none_or(|pid| !sys::process::exists(pid))
+fn seems_abandoned(ticket: &Ticket) -> bool {
+    !sys::process::exists(ticket.pid)
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if let (Some(dir), Some((name, _))) = (&self.dir, &self.ticket) {
+        if let (Some(dir), Some((name, _))) = (&self.dir, &self.own) {
             let _ = dir.remove(name);
         }
     }

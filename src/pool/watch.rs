@@ -1,10 +1,12 @@
 //! Sleeps until something happens that could free a device.
 
+use super::format::{LIFELINE, RECORD};
+use super::hold::{Hold, liveness};
 use super::queue::TICK;
-use super::{Hold, Holder, Pools};
+use crate::model::record::Holder;
 use crate::sys::lifeline::Lifeline;
 use crate::sys::process::{Liveness, ProcessId, exit_signal};
-use crate::sys::wait;
+use crate::sys::{dir, wait};
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
@@ -14,6 +16,13 @@ use std::time::{Duration, Instant};
 const MOST_WATCHED: usize = 900;
 /// How soon to look again at a holder that seems to be ending.
 const SOON: Duration = Duration::from_millis(5);
+
+/// The reading end of a hold's lifeline, which is hung up on when the hold is released.
+pub(super) fn open_lifeline(hold: &Hold) -> dir::Result<std::fs::File> {
+    let lock = hold.locks.folder.open_dir(&hold.locks.names[0])?;
+    // `NotFound` is to mean that the hold is gone, not that somebody made a lock by hand.
+    lock.open_file(LIFELINE).or_else(|_| lock.open_file(RECORD))
+}
 
 #[derive(Default)]
 pub struct Watch {
@@ -42,14 +51,14 @@ impl Watch {
         signal.filter(|_| process.liveness() != Liveness::Dead).map(|signal| self.add(signal)).is_some()
     }
 
-    pub fn add_hold(&mut self, pools: &Pools, hold: &Hold) {
+    pub fn add_hold(&mut self, hold: &Hold) {
         let is_command = matches!(hold.record.holder, Holder::Command { .. });
         let process = hold.record.holder.process();
         let watches_process = process.is_some_and(|process| self.add_process(&process));
         if is_command && watches_process && hold.is_confirmed {
             return;
         }
-        let lifeline = match pools.lifeline_of(hold) {
+        let lifeline = match open_lifeline(hold) {
             Ok(reader) if reader.metadata().is_ok_and(|it| it.file_type().is_fifo()) => reader,
             Err(error) if error.kind() == ErrorKind::NotFound => return self.missed = true,
             _ => return,
@@ -61,7 +70,11 @@ impl Watch {
             let seen = process.and_then(|process| process.as_seen_here());
             self.missed |= !seen.is_some_and(|seen| self.add_process(&seen) || !seen.is_ending());
         } else {
-            self.missed |= !watches_process && hold.judge(|| is_held) == Liveness::Dead;
+            // A holder in a namespace below this one can be watched by the pid that it has here.
+            let seen = process.filter(|_| !watches_process).and_then(|process| process.as_seen_here());
+            let watches_process = watches_process || seen.is_some_and(|seen| self.add_process(&seen));
+            self.missed |=
+                !watches_process && liveness(&hold.record.holder, hold.pool(), || is_held) == Liveness::Dead;
             self.add(lifeline);
         }
     }

@@ -1,7 +1,7 @@
 //! Finds NVIDIA's Multi-Process Service, through which several processes can use a card that takes only one.
 
 use super::reader::ProcessDetails;
-use crate::model::node::Node;
+use crate::model::node::{Node, visible};
 use crate::model::variables::CUDA;
 use crate::sys::process::{self, Pid, Process};
 
@@ -25,7 +25,7 @@ pub fn possible_daemons(node: &Node) -> Vec<Pid> {
 /// until then the control daemon is the only sign.
 pub fn open_served_cards<'a>(node: &mut Node, possible_daemons: impl Iterator<Item = &'a ProcessDetails>) {
     for daemon in possible_daemons.filter(|details| details.program.as_deref() == Some(CONTROL_DAEMON)) {
-        for position in node.visible(|name| daemon.device_list.clone().filter(|_| name == CUDA)) {
+        for position in visible::positions(node, |name| daemon.device_list.clone().filter(|_| name == CUDA)) {
             node.devices[position].is_exclusive = false;
         }
     }

@@ -1,10 +1,10 @@
-//! Why a job gets no grant, and what its scheduler should do about it.
+//! Why a job gets no grant, and whose fault that is.
 
 use super::{grid_engine, slurm};
 use crate::acquire::AcquireError;
 use crate::device::DeviceError;
-use crate::pool::PoolError;
-use crate::settings::SettingsError;
+use crate::pool::error::PoolError;
+use crate::settings::load::SettingsError;
 use crate::sys::{child::ChildError, dir::FileError};
 use std::io::ErrorKind;
 
@@ -42,43 +42,46 @@ pub enum JobError {
         "qstat's plain listing does not say whether the resource is booked per slot or per job; use `qstat -j JOB -xml`, or add --complexes"
     )]
     NeedsComplexes,
+    #[error("cannot write the job's variables: {0}")]
+    Output(std::io::Error),
     /// What an earlier hook or task was refused with.
     #[error("{0}")]
     Recorded(String),
 }
 
+/// Whose fault a refusal is. That alone decides what the scheduler is told.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    /// It may work later, or on another node.
-    Retry,
+pub enum Fault {
+    /// Nobody's: it may work later, or on another node.
+    Passing,
     /// The job has to change.
-    Hopeless,
+    Job,
     /// The installation has to change. No job may be able to cause this.
-    Broken,
+    Node,
 }
 
 impl JobError {
-    pub fn verdict(&self) -> Verdict {
+    pub fn fault(&self) -> Fault {
         match self {
             JobError::Acquire(AcquireError::Impossible(_))
             | JobError::Amount(_)
-            | JobError::Query(ChildError::TooLong { .. }) => Verdict::Hopeless,
+            | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
             JobError::Query(ChildError::Unrunnable { source, .. })
                 if source.kind() == ErrorKind::NotFound =>
             {
-                Verdict::Broken
+                Fault::Node
             }
             // The owner's limits can make any read fail, so only these failures count.
             JobError::Settings(SettingsError::File(error))
                 if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
             {
-                Verdict::Retry
+                Fault::Passing
             }
             JobError::Settings(_)
             | JobError::NotRoot(_)
             | JobError::Pool(PoolError::Unguarded(_))
-            | JobError::Acquire(AcquireError::Pool(PoolError::Unguarded(_))) => Verdict::Broken,
-            _ => Verdict::Retry,
+            | JobError::Acquire(AcquireError::Pool(PoolError::Unguarded(_))) => Fault::Node,
+            _ => Fault::Passing,
         }
     }
 }

@@ -1,81 +1,129 @@
-//! Which job asks, what it booked, and how its scheduler wants the answer.
+//! Which job this process is in, what it booked, how to tell it, and how to refuse it.
 
-mod answer;
-pub mod booking;
-mod devices;
-mod error;
-mod grant;
+pub mod answer;
+pub mod error;
+pub mod grant;
 pub mod grid_engine;
+pub mod inventory;
 mod query;
 mod request;
 pub mod slurm;
 
-pub use error::{JobError, Verdict};
-pub use grant::{grant, recall};
-
-use crate::device::Binding;
-use crate::host::Host;
-use crate::pool::{JobId, Life, Side};
+use crate::model::booking::Booking;
+use crate::model::record::{Job, JobId, Until};
+use crate::model::request::Cpus;
+use crate::model::variables::{Style, Variables};
+use crate::settings::Settings;
+use crate::sys::privilege::{Privilege, Root};
 use crate::sys::process::{self, Process, ProcessId};
-use booking::Booking;
+use error::{Fault, JobError};
+
+/// Every scheduler that gpulock knows.
+const FINDERS: [Finder; 2] = [slurm::job::FINDER, grid_engine::job::FINDER];
+
+/// A scheduler, as seen from one of its jobs.
+pub trait Scheduler {
+    /// Which job it is, as far as that is known without a query.
+    fn job(&self) -> JobRun;
+
+    /// Its own name for this node, if that is not the host's.
+    fn node_name(&self) -> Option<String> {
+        None
+    }
+
+    /// The one query: what the job booked on this node.
+    fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError>;
+
+    /// Hands the variables to the job, in the way that this hook has to.
+    fn deliver(&self, variables: &Variables) -> Result<(), JobError>;
+
+    /// Tells the job's owner why it gets nothing. True if this also sent the job back to the queue.
+    fn refuse(&self, settings: &Settings, error: &JobError) -> bool;
+
+    /// What this hook exits with after a refusal.
+    fn exit_code(&self, fault: Fault) -> u8;
+
+    /// Whether this hook, as the epilog, ends the hold that `job` has on `node`.
+    fn epilog_ends(&self, settings: &Settings, node: &str, job: &Job) -> bool;
+
+    /// Which of `jobs`, whose holds end only at an epilog, have certainly left their node without one.
+    fn have_left<'a>(&self, _settings: &Settings, _jobs: &[(&'a str, &'a Job)]) -> Vec<(&'a str, &'a Job)> {
+        Vec::new()
+    }
+}
+
+/// How to recognise one scheduler around this process.
+pub struct Finder {
+    /// The name of its daemon that is the parent of a job's processes.
+    supervisor: &'static str,
+    /// Each of these is given that daemon, if it is an ancestor.
+    hook: fn(Option<Process>, Option<Stage>, Privilege) -> Option<Hook>,
+    job: fn(Option<Process>, Role, Privilege, ProcessId) -> Option<Box<dyn Scheduler>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Prolog,
+    Epilog,
+}
+
+/// What a scheduler is running this process as.
+pub enum Hook {
+    Root(Root, Stage, Box<dyn Scheduler>),
+    /// It runs as the job's owner before each task.
+    Task(Box<dyn Scheduler>),
+    /// A prolog that needs root, and was not given it.
+    Unprivileged(Box<dyn Scheduler>),
+    /// One that has nothing to do.
+    Idle,
+}
 
 /// On whose behalf, and with whose rights, gpulock runs in a job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// Grid Engine's prolog and epilog, Slurm's Prolog and Epilog.
-    RootHook,
+    RootHook(Root),
     /// TaskProlog and the starter, which run as the owner before each task.
     TaskHook,
     /// The job's own script.
     Script,
 }
 
-/// What is known of a job before its scheduler is asked.
+/// One run of a job.
 #[derive(Clone, Copy)]
-pub struct Identity {
+pub struct JobRun {
     pub id: JobId,
     /// How often it says it has been requeued.
     pub run: u32,
-    pub life: Life,
+    pub until: Until,
     pub role: Role,
 }
 
-impl Identity {
-    pub fn side(&self) -> Side {
-        if self.role == Role::RootHook { Side::Jobs } else { Side::Users }
-    }
-}
-
 /// What the scheduler says of a job.
-pub struct Facts {
+pub struct BookedJob {
+    pub job: Job,
     pub booking: Booking,
-    pub binding: Binding,
-    pub run: u32,
-    pub owner: u32,
-    pub user: String,
-    pub name: String,
+    pub cpus: Cpus,
+    pub style: Style,
 }
 
-/// The job that this process runs in, as its script or as a hook that has the owner's rights.
-pub fn surrounding(caller: ProcessId, role: Role) -> Option<Box<dyn Asker>> {
-    fn boxed(job: impl Asker + 'static) -> Box<dyn Asker> {
-        Box::new(job)
+/// The nearest ancestor that is a scheduler's supervisor, which a job's owner cannot imitate.
+fn supervisor() -> Option<(&'static Finder, Process)> {
+    process::ancestors()
+        .find_map(|it| Some((FINDERS.iter().find(|finder| it.is_daemon(finder.supervisor))?, it)))
+}
+
+/// `stage` is the command that was given, if any. A supervisor settles which scheduler it is, whatever
+/// the environment says.
+pub fn current_hook(stage: Option<Stage>, privilege: Privilege) -> Option<Hook> {
+    match supervisor() {
+        Some((finder, supervisor)) => (finder.hook)(Some(supervisor), stage, privilege),
+        None => FINDERS.iter().find_map(|finder| (finder.hook)(None, stage, privilege)),
     }
-    let is_keeper = |it: &Process| it.is_daemon(grid_engine::SHEPHERD) || it.is_daemon(slurm::STEP_DAEMON);
-    let seen =
-        process::ancestors().find(is_keeper).and_then(|keeper| match keeper.is_daemon(slurm::STEP_DAEMON) {
-            true => slurm::Job::under(keeper, role).map(boxed),
-            false => grid_engine::Job::under(keeper, role).map(boxed),
-        });
-    seen.or_else(|| slurm::Job::from_environment(caller, role).map(boxed))
-        .or_else(|| grid_engine::Job::from_environment(caller, role).map(boxed))
 }
 
-pub trait Asker {
-    fn identity(&self) -> Identity;
-
-    fn ask(&self, host: &Host) -> Result<Facts, JobError>;
-
-    /// Frees what jobs hold that only the scheduler knows to have ended.
-    fn reclaim(&self, _host: &Host) {}
+/// The job that this process runs in. Where no supervisor can be seen, its hold lasts as long as `caller`.
+pub fn surrounding_job(role: Role, privilege: Privilege, caller: ProcessId) -> Option<Box<dyn Scheduler>> {
+    let seen = supervisor().and_then(|(finder, it)| (finder.job)(Some(it), role, privilege, caller));
+    seen.or_else(|| FINDERS.iter().find_map(|finder| (finder.job)(None, role, privilege, caller)))
 }

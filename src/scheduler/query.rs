@@ -1,9 +1,8 @@
 //! Runs a scheduler's client program without taking anything from a job owner's environment.
 
-use crate::host::Host;
-use crate::settings::Trust;
+use crate::settings::{Settings, Trust};
 use crate::sys::child::{self, ChildError};
-use crate::sys::{self, dir};
+use crate::sys::dir;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -22,34 +21,38 @@ pub struct Client {
 
 impl Client {
     /// With the environment of the scheduler's own daemon.
-    pub fn of_daemon(host: &Host, folder: Option<PathBuf>, variables: Vec<(String, String)>) -> Client {
+    pub fn of_daemon(
+        settings: &Settings,
+        folder: Option<PathBuf>,
+        variables: Vec<(String, String)>,
+    ) -> Client {
         let path = ("PATH".into(), SYSTEM_PATH.into());
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
         Client {
             folder,
             environment: [path].into_iter().chain(variables).collect(),
-            limit: host.settings.query_timeout,
+            limit: settings.query_timeout,
         }
     }
 
     /// With the caller's environment, or where that is not trusted, only with the variables that
     /// locate the cluster. Clients load code from there, so root takes only places of root's.
-    pub fn of_caller(host: &Host, folder: Option<PathBuf>, locators: &[&str]) -> Client {
-        if host.trust == Trust::Environment {
+    pub fn of_caller(settings: &Settings, folder: Option<PathBuf>, locators: &[&str]) -> Client {
+        let Trust::FileOnly(privilege) = settings.trust else {
             return Client {
                 folder,
                 environment: std::env::vars_os().collect(),
-                limit: host.settings.query_timeout,
+                limit: settings.query_timeout,
             };
-        }
+        };
         let is_safe = |name: &str, value: &str| match name {
-            _ if !sys::is_root() => true,
+            _ if !privilege.is_root() => true,
             "SGE_ROOT" | "SLURM_CONF" => dir::is_roots_alone(Path::new(value)),
             _ => value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)),
         };
         let safe =
             |name: &&str| Some((name.to_string(), std::env::var(name).ok().filter(|it| is_safe(name, it))?));
-        Client::of_daemon(host, None, locators.iter().filter_map(safe).collect())
+        Client::of_daemon(settings, None, locators.iter().filter_map(safe).collect())
     }
 
     pub fn with(mut self, (name, value): (&str, String)) -> Client {

@@ -1,22 +1,16 @@
 //! From a booking to a request for this node's devices.
 
-use super::JobError;
-use super::booking::{Booking, Picked};
-use crate::acquire::Request;
+use super::error::JobError;
+use crate::model::booking::{Booking, Picked};
 use crate::model::node::Node;
 use crate::model::placement::Sharing;
+use crate::model::request::Request;
 use crate::model::share::Share;
 
 /// Three slots of 0.333333 are one GPU.
 const ROUNDING: f64 = 1e-5;
 
 pub fn request_for(booking: &Booking, node: &Node) -> Result<Request, JobError> {
-    let settled = |only: Vec<String>, share| Request {
-        share,
-        is_settled: true,
-        only: only.clone(),
-        ..Request::whole(only.len())
-    };
     let at = |positions: &[usize]| -> Result<Vec<String>, JobError> {
         // Under ConstrainDevices a task sees only its job's devices, renumbered.
         let is_renumbered = positions.len() == node.devices.len();
@@ -28,15 +22,17 @@ pub fn request_for(booking: &Booking, node: &Node) -> Result<Request, JobError> 
     };
     let amount = booking.amount;
     Ok(match &booking.picked {
-        Some(Picked::Positions(positions)) => settled(at(positions)?, Share::WHOLE),
-        Some(Picked::Parts(positions, share)) => settled(at(positions)?, share.unwrap_or(Share::LEAST)),
+        Some(Picked::Positions(positions)) => Request::settled(at(positions)?, Share::WHOLE),
+        Some(Picked::Parts(positions, share)) => {
+            Request::settled(at(positions)?, share.unwrap_or(Share::LEAST))
+        }
         Some(Picked::Ids(ids)) => {
             let find = |id: &String| match node.find(id)[..] {
                 [position] => Ok(node.devices[position].uuid.clone()),
                 _ => Err(JobError::NoSuchPick(id.clone())),
             };
             let uuids: std::collections::BTreeSet<_> = ids.iter().map(find).collect::<Result<_, _>>()?;
-            settled(uuids.into_iter().collect(), Share::WHOLE)
+            Request::settled(uuids.into_iter().collect(), Share::WHOLE)
         }
         None if amount > 0.0 && amount < 1.0 - ROUNDING => {
             let share = Share::from_decimal(amount).map_err(|_| JobError::Amount(amount))?;

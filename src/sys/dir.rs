@@ -2,7 +2,8 @@
 //! no symlink is followed, no open blocks and no read is unbounded.
 
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
-use nix::sys::stat::{Mode, fstatat, mkdirat, umask};
+use nix::sys::stat::{FileStat, Mode, UtimensatFlags, fchmod, fstatat, mkdirat, umask, utimensat};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, mkfifoat, unlinkat};
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
@@ -29,6 +30,9 @@ impl FileError {
     }
 }
 
+/// On a file, this tells systemd-tmpfiles and other cleaners of `/tmp` to leave it alone.
+pub const STICKY: u32 = 0o1000;
+
 pub type Result<T> = std::result::Result<T, FileError>;
 
 /// Turns "it is not there" into `None`.
@@ -47,6 +51,13 @@ pub fn retry<T, E: Into<io::Error>>(mut call: impl FnMut() -> std::result::Resul
             result => return result,
         }
     }
+}
+
+pub fn read_whole(mut file: &File, metadata: &Metadata) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; metadata.len() as usize];
+    let length = retry(|| file.read(&mut bytes))?;
+    bytes.truncate(length);
+    Ok(bytes)
 }
 
 fn open_at(parent: impl AsFd, name: &Path, flags: OFlag, mode: u32) -> io::Result<File> {
@@ -118,26 +129,44 @@ impl Dir {
 
     /// Reads a regular file of at most `limit` bytes. Anything else is `InvalidData`.
     pub fn read(&self, name: &str, limit: u64) -> Result<(Vec<u8>, Metadata)> {
-        let mut file = self.open_file(name)?;
-        let mut read = || {
-            let metadata = file.metadata()?;
-            if !metadata.is_file() || metadata.len() > limit {
-                return Err(io::Error::new(ErrorKind::InvalidData, "not a regular file of a usual size"));
-            }
-            let mut bytes = vec![0; metadata.len() as usize];
-            let length = retry(|| file.read(&mut bytes))?;
-            bytes.truncate(length);
-            Ok((bytes, metadata))
-        };
-        read().map_err(self.error("read", name))
+        let (file, metadata) = self.open_regular(name, limit)?;
+        Ok((read_whole(&file, &metadata).map_err(self.error("read", name))?, metadata))
+    }
+
+    /// The first half of `read`, for a caller that looks at the file's owner before it goes on.
+    pub fn open_regular(&self, name: &str, limit: u64) -> Result<(File, Metadata)> {
+        let file = self.open_file(name)?;
+        let metadata = file.metadata().map_err(self.error("read", name))?;
+        if !metadata.is_file() || metadata.len() > limit {
+            let unusual = io::Error::new(ErrorKind::InvalidData, "not a regular file of a usual size");
+            return Err(self.error("read", name)(unusual));
+        }
+        Ok((file, metadata))
+    }
+
+    pub fn inspect(&self, name: &str) -> Result<FileStat> {
+        fstatat(&self.file, name, AtFlags::AT_SYMLINK_NOFOLLOW).map_err(self.error("inspect", name))
+    }
+
+    pub fn has_fifo(&self, name: &str) -> bool {
+        self.inspect(name).is_ok_and(|stat| stat.st_mode & nix::libc::S_IFMT == nix::libc::S_IFIFO)
+    }
+
+    /// Sets the times of `name` to now, which anybody may do who can write to it.
+    pub fn touch(&self, name: &str) -> Result<()> {
+        let now = &TimeSpec::UTIME_NOW;
+        utimensat(&self.file, name, now, now, UtimensatFlags::NoFollowSymlink)
+            .map_err(self.error("touch", name))
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<()> {
+        retry(|| fchmod(&self.file, Mode::from_bits_truncate(mode)))
+            .map_err(self.error("change the mode of", ""))
     }
 
     /// Whether the modes of the folder `folder` and of `file` in it let everyone read the file.
     pub fn is_open_to_all(&self, folder: &str, file: &str) -> bool {
-        let allows = |path: &str, bits| {
-            fstatat(&self.file, path, AtFlags::AT_SYMLINK_NOFOLLOW)
-                .is_ok_and(|stat| stat.st_mode & bits == bits)
-        };
+        let allows = |path: &str, bits| self.inspect(path).is_ok_and(|stat| stat.st_mode & bits == bits);
         allows(folder, 0o555) && allows(&format!("{folder}/{file}"), 0o444)
     }
 
@@ -192,7 +221,6 @@ impl Dir {
 
 /// Whether only root can change what `path` names.
 pub fn is_roots_alone(path: &Path) -> bool {
-    const STICKY: u32 = 0o1000;
     let guarded = |part: &Path| {
         let keeps_others_out = |mode| mode & 0o002 == 0 || (mode & STICKY != 0 && part != path);
         part.symlink_metadata()

@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns the child's pid, and in the child `None`. The child must end in an exec or in `exit`.
 pub fn fork() -> io::Result<Option<Pid>> {
-    // Such a thread may be about to get a pool's mutex, which the child would then keep locked.
+    // Such a thread may hold a lock, which the child would then keep for ever.
     let deadline = Instant::now() + THREAD_LIMIT;
     while process::numbered_entries("/proc/self/task").count() > 1 {
         if Instant::now() >= deadline {
@@ -55,7 +55,7 @@ pub struct Family {
 impl Family {
     /// From now on orphans become this process's children, so that no descendant gets out of sight.
     pub fn found() -> io::Result<Family> {
-        if std::fs::read_link("/proc/self")?.as_os_str() != std::process::id().to_string().as_str() {
+        if !process::is_proc_ours() {
             return Err(io::Error::other("/proc shows another PID namespace; mount this one's"));
         }
         nix::sys::prctl::set_child_subreaper(true)?;

@@ -15,7 +15,7 @@ pub struct Lifeline(pub File);
 
 impl Lifeline {
     pub fn make(dir: &Dir, name: &str) -> dir::Result<Lifeline> {
-        dir.make_fifo(name, 0o644)?;
+        dir.make_fifo(name, dir::STICKY | 0o644)?;
         Lifeline::open(dir, name)
     }
 
@@ -23,8 +23,8 @@ impl Lifeline {
         dir.open_with(name, OFlag::O_RDWR, 0).map(Lifeline)
     }
 
-    /// Lets the programs that this process becomes or starts hold the line.
-    pub fn bequeath(&self) -> io::Result<()> {
+    /// Lets the programs that this process becomes or starts keep it open.
+    pub fn keep_across_exec(&self) -> io::Result<()> {
         let copy_from = |lowest| fcntl(&self.0, FcntlArg::F_DUPFD(lowest));
         Ok(copy_from(INHERITED_FROM).or_else(|_| copy_from(3)).map(drop)?)
     }
@@ -34,7 +34,7 @@ impl Lifeline {
         !matches!(retry(|| reader.read(&mut [0; 512])), Ok(0))
     }
 
-    /// A line that exists but cannot be tested counts as held.
+    /// One that exists but cannot be tested counts as held.
     pub fn is_held_at(dir: &Dir, name: &str) -> bool {
         match dir.open_file(name) {
             Ok(reader) => Lifeline::is_held(&reader),

@@ -11,6 +11,9 @@ use std::sync::OnceLock;
 
 pub type Pid = i32;
 
+/// The kernel's fixed number for the PID namespace that the machine starts in.
+pub const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
 /// What can be seen of a holder. `Unknown` counts as held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,7 +27,7 @@ pub enum Liveness {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
     pub pid: Pid,
-    /// Clock ticks after boot; 0 if the process was hidden.
+    /// Clock ticks after boot; 0 if that could not be read.
     pub started: u64,
     pub namespace: u64,
 }
@@ -36,21 +39,30 @@ impl ProcessId {
         Process::of(pid).map(|process| process.id()).or_else(hidden)
     }
 
+    pub fn current() -> ProcessId {
+        let pid = std::process::id() as Pid;
+        Process::current().map_or(ProcessId { pid, started: 0, namespace: pid_namespace() }, |it| it.id())
+    }
+
     pub fn is_in_our_namespace(&self) -> bool {
         self.namespace == pid_namespace()
     }
 
     pub fn liveness(&self) -> Liveness {
         if !self.is_in_our_namespace() {
-            return Liveness::Unknown;
+            // Only the machine's first namespace sees the processes of all others.
+            return match liveness_of_any(|process| self.is_from_below(process)) {
+                Liveness::Dead if pid_namespace() != FIRST_PID_NAMESPACE => Liveness::Unknown,
+                seen => seen,
+            };
         }
         if !exists(self.pid) {
             return Liveness::Dead;
         }
         match Process::of(self.pid) {
-            Some(process) if [process.started, 0].contains(&self.started) && !process.ended => Liveness::Live,
-            Some(_) => Liveness::Dead,
-            None => Liveness::Unknown,
+            Some(process) if self.started_with(&process) && !process.ended => Liveness::Live,
+            Some(_) if is_proc_ours() => Liveness::Dead,
+            _ => Liveness::Unknown,
         }
     }
 
@@ -59,11 +71,22 @@ impl ProcessId {
         if self.is_in_our_namespace() {
             return Some(*self);
         }
-        let is_it = |process: &Process| {
-            process.started == self.started
-                && matches!(process.status_numbers("NSpid")[..], [_, .., inner] if inner == self.pid as u32)
+        all().find(|process| self.is_from_below(process)).map(|process| process.id())
+    }
+
+    fn started_with(&self, process: &Process) -> bool {
+        self.started == process.started || self.started == 0 || process.started == 0
+    }
+
+    /// Whether `process` is this one, seen from an outer namespace.
+    fn is_from_below(&self, process: &Process) -> bool {
+        let has_its_pid = || match process.status_numbers("NSpid")[..] {
+            // Kernels before 4.1 do not say.
+            [] => true,
+            [pid] => self.namespace == 0 && pid == self.pid as u32,
+            [.., inner] => inner == self.pid as u32,
         };
-        all().find(is_it).map(|process| process.id())
+        self.started_with(process) && has_its_pid()
     }
 
     /// Whether the process has at least begun to exit.
@@ -87,9 +110,17 @@ pub struct Process {
 
 impl Process {
     pub fn of(pid: Pid) -> Option<Process> {
+        Process::at(&format!("/proc/{pid}/stat"), pid)
+    }
+
+    pub fn current() -> Option<Process> {
+        Process::at("/proc/self/stat", std::process::id() as Pid)
+    }
+
+    fn at(stat: &str, pid: Pid) -> Option<Process> {
         const EXITING: u64 = 0x4;
         let mut buffer = [0; 1024];
-        let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
+        let length = File::open(stat).ok()?.read(&mut buffer).ok()?;
         let stat = String::from_utf8_lossy(&buffer[..length]);
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let fields: Vec<_> = rest.splitn(21, ' ').collect();
@@ -98,15 +129,11 @@ impl Process {
             pid,
             parent: number(1)? as Pid,
             name: name.to_owned(),
-            started: number(19)?,
+            started: super::clock::unshifted_ticks(number(19)?),
             // A main thread that returned early shows as a zombie while the others work on.
             ended: matches!(fields[0], "Z" | "X") && number(17)? <= 1,
             exiting: number(6)? & EXITING != 0 && number(17)? <= 1,
         })
-    }
-
-    pub fn current() -> Option<Process> {
-        Process::of(std::process::id() as Pid)
     }
 
     pub fn id(&self) -> ProcessId {
@@ -133,22 +160,6 @@ impl Process {
         self.name.starts_with(name) && self.real_uid() == Some(0)
     }
 
-    /// What descriptor `fd` of the process refers to.
-    pub fn file(&self, fd: i32) -> Option<FileId> {
-        fs::metadata(format!("/proc/{}/fd/{fd}", self.pid)).ok().map(|file| FileId::of(&file))
-    }
-
-    pub fn has_open(&self, pipe: FileId, access: Access) -> bool {
-        let folder = format!("/proc/{}/fd", self.pid);
-        // The link's own mode tells how the file was opened, and its text spares a look at slow file systems.
-        let may_be_it = |fd: &i32| {
-            let link = format!("{folder}/{fd}");
-            fs::symlink_metadata(&link).is_ok_and(|link| link.mode() & access as u32 != 0)
-                && fs::read_link(link).is_ok_and(|target| target.is_relative() || access == Access::Write)
-        };
-        numbered_entries(&folder).filter(may_be_it).any(|fd| self.file(fd) == Some(pipe))
-    }
-
     pub fn program(&self) -> Option<std::path::PathBuf> {
         fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
     }
@@ -168,21 +179,6 @@ impl Process {
         let block = read(format!("/proc/{}/environ", self.pid))?;
         let pairs = block.split('\0').filter_map(|entry| entry.split_once('='));
         Ok(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read = 0o400,
-    Write = 0o200,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileId(u64, u64);
-
-impl FileId {
-    pub fn of(file: &fs::Metadata) -> FileId {
-        FileId(file.dev(), file.ino())
     }
 }
 
@@ -217,9 +213,23 @@ pub fn all() -> impl Iterator<Item = Process> {
     numbered_entries("/proc").filter_map(Process::of)
 }
 
-/// Whether other users' processes are visible, which `hidepid` prevents.
-pub fn can_see_everyone() -> bool {
-    Process::of(1).is_some()
+/// Whether a running process passes `test`. The answer is `Dead` only if every process could be read.
+pub fn liveness_of_any(test: impl Fn(&Process) -> bool) -> Liveness {
+    let (mut saw_init, mut missed_one) = (false, false);
+    for pid in numbered_entries("/proc") {
+        match Process::of(pid) {
+            Some(process) if !process.ended && test(&process) => return Liveness::Live,
+            Some(_) => saw_init |= pid == 1,
+            None => missed_one |= exists(pid),
+        }
+    }
+    // `hidepid` hides other users' processes, and with them the first.
+    if saw_init && !missed_one && is_proc_ours() { Liveness::Dead } else { Liveness::Unknown }
+}
+
+/// False in a new PID namespace that has kept the old `/proc`, whose numbers are other processes'.
+pub fn is_proc_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
 }
 
 pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {

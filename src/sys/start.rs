@@ -30,12 +30,12 @@ const DISPOSITIONS: [(Signal, SigHandler); 3] = [
     (Signal::SIGCHLD, SigHandler::SigDfl),
 ];
 
-struct Inherited {
+struct StartState {
     ignored: [bool; DISPOSITIONS.len()],
     umask: Mode,
 }
 
-static INHERITED: OnceLock<Inherited> = OnceLock::new();
+static INHERITED: OnceLock<StartState> = OnceLock::new();
 
 pub fn settle() {
     let mut streams = [0, 1, 2].map(|fd| libc::pollfd { fd, events: 0, revents: 0 });
@@ -50,7 +50,7 @@ pub fn settle() {
         matches!(unsafe { signal(number, handler) }, Ok(SigHandler::SigIgn))
     });
     // Others must be able to read this user's locks.
-    let _ = INHERITED.set(Inherited { ignored, umask: umask(Mode::from_bits_truncate(0o022)) });
+    let _ = INHERITED.set(StartState { ignored, umask: umask(Mode::from_bits_truncate(0o022)) });
 }
 
 /// Makes `command` start with the signal dispositions and umask that gpulock was started with.

@@ -35,12 +35,25 @@ pub fn in_background<T: Send + 'static>(
 
 /// Takes an exclusive `flock`, which lasts until the returned file and its copies are closed.
 pub fn lock(file: File, limit: Duration) -> io::Result<File> {
+    let deadline = Instant::now() + limit;
+    lock_while(&file, limit, || Instant::now() < deadline).map(|_| file)
+}
+
+/// Takes an exclusive `flock`, asking `is_patient` after each `interval`. True if it had to wait.
+pub fn lock_while(file: &File, interval: Duration, mut is_patient: impl FnMut() -> bool) -> io::Result<bool> {
     match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::Error(error)) if error.kind() != io::ErrorKind::Interrupted => Err(error),
-        Err(_) => {
-            let locked = in_background(move || super::dir::retry(|| file.lock()).map(|()| file))?;
-            locked.recv_timeout(limit).map_err(|_| io::ErrorKind::TimedOut)?
+        Ok(()) => return Ok(false),
+        Err(TryLockError::Error(error)) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+        Err(_) => {}
+    }
+    let _alarm = super::signals::interrupt_every(interval)?;
+    loop {
+        match file.lock() {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            Err(_) if is_patient() => {}
+            // One last try, since it may be this process that was stopped and so ran out of time.
+            Err(_) => return file.try_lock().map(|()| true).map_err(|_| io::ErrorKind::TimedOut.into()),
+            Ok(()) => return Ok(true),
         }
     }
 }

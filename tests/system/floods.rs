@@ -126,30 +126,61 @@ fn a_hundred_thousand_junk_entries_stop_no_job() {
         if number % 2 == 0 { File::create(entry).map(drop) } else { fs::create_dir(entry) }.unwrap();
     }
     job_runs(&node, |hook| tmpfs.enter(0, &hook).finish());
-    // Whether a user gets through depends on the machine's speed.
-    let user = tmpfs.enter(ALICE, &node.holder("--no-wait")).finish();
-    if user.code != 0 {
-        user.fails(125, "remove what is not a lock");
+    assert_eq!(tmpfs.enter(ALICE, &node.holder("--no-wait --gpus all")).finish().ok(), "0,1,2,3");
+}
+
+/// Bob's locks of `device`, each with its own record that takes long to turn down: more than can be read in time.
+fn flood(pool: &std::path::Path, device: &str) {
+    let bait = format!("{{\"x\":[{}", "1,".repeat(125_000));
+    for lock in (0..4000).map(|number| pool.join(format!("n1.{device}.{number}"))) {
+        fs::create_dir(&lock).unwrap();
+        fs::write(lock.join("record"), &bait).unwrap();
+        std::os::unix::fs::chown(lock.join("record"), Some(BOB), None).unwrap();
     }
 }
 
 #[test]
-fn a_users_pool_that_takes_too_long_to_read_is_given_up_on() {
+fn one_users_flood_hides_nobody_elses_hold() {
     if lacks(&["root"]) {
         return;
     }
     let node = Sandbox::new(4);
-    let syslog = UnixDatagram::bind(node.path("syslog")).unwrap();
-    let tmpfs = Tmpfs::on(&node, "lock/pool", "mode=1777");
-    // Links to one file that takes long to turn down: 10 GB in all.
-    fs::write(tmpfs.path.join("bait"), format!("{{\"x\":[{}", "1,".repeat(125_000))).unwrap();
-    for lock in (0..40_000).map(|number| tmpfs.path.join(format!("n1.junk.{number}"))) {
-        fs::create_dir(&lock).unwrap();
-        fs::hard_link(tmpfs.path.join("bait"), lock.join("record")).unwrap();
+    let tmpfs = Tmpfs::on(&node, "lock/pool", "mode=1777,size=2g");
+    let alice = tmpfs.enter(ALICE, &node.holder("--only 2")).start();
+    alice.line();
+    flood(&tmpfs.path, "junk");
+    assert_eq!(job_runs(&node, |hook| tmpfs.enter(0, &hook).finish()), "0,1,3");
+    assert_eq!(tmpfs.enter(ALICE, &node.holder("--no-wait --gpus 3")).finish().ok(), "0,1,3");
+}
+
+#[test]
+fn locks_that_there_is_no_time_to_read_count_as_held() {
+    if lacks(&["root"]) {
+        return;
     }
-    job_runs(&node, |hook| tmpfs.enter(0, &hook).finish());
-    assert!(messages(&syslog).contains("ignoring the users"));
-    tmpfs.enter(ALICE, &node.holder("--no-wait")).finish().fails(125, "remove what is not a lock");
+    let node = Sandbox::new(4);
+    let device = node.status()["devices"][1]["uuid"].as_str().unwrap().to_owned();
+    let tmpfs = Tmpfs::on(&node, "lock/pool", "mode=1777,size=2g");
+    flood(&tmpfs.path, &device);
+    assert_eq!(job_runs(&node, |hook| tmpfs.enter(0, &hook).finish()), "0,2,3");
+    tmpfs.enter(ALICE, &node.holder("--no-wait --only 1")).finish().fails(75, "remove what is not a lock");
+}
+
+#[test]
+fn anybody_reclaims_the_space_of_a_users_many_dead_locks() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(1);
+    let tmpfs = Tmpfs::on(&node, "lock/pool", "mode=1777,size=400k");
+    let hold = || Some(tmpfs.enter(BOB, &node.holder("--share 1/200")).start()).inspect(|it| drop(it.line()));
+    let sweep: Vec<_> = (0..100).flat_map(|_| hold()).collect();
+    tmpfs.enter(ALICE, &node.holder("--share 1/4")).finish().fails(125, "shows whose locks are there");
+    sweep.into_iter().for_each(|holder| drop(holder.finish()));
+    assert_eq!(tmpfs.enter(ALICE, &node.holder("--no-wait")).finish().ok(), "0");
+    fs::write(tmpfs.path.join("another-programs-file"), vec![1; 200 << 10]).unwrap();
+    tmpfs.enter(BOB, &node.holder("--no-wait")).finish().ok();
+    assert!(fs::read_dir(&tmpfs.path).unwrap().count() <= 4, "Bob's next request removes the rest");
 }
 
 #[test]

@@ -181,6 +181,10 @@ fn two_users_share_a_pool_that_the_first_made_under_umask_077() {
     assert_eq!(second.line(), "held");
 }
 
+fn is_in_the_first_pid_namespace() -> bool {
+    std::fs::read_link("/proc/self/ns/pid").unwrap().as_os_str() == "pid:[4026531836]"
+}
+
 #[test]
 fn holders_in_other_pid_namespaces_count_until_they_are_seen_to_end() {
     if lacks(&["root", "unshare", "bash"]) {
@@ -199,10 +203,18 @@ fn holders_in_other_pid_namespaces_count_until_they_are_seen_to_end() {
         contained("$G run --no-wait true").finish().ok();
     }
 
-    contained(r#"sh -c 'eval "$($G prolog --gpus 1)"'"#).finish().ok();
-    assert_eq!(node.status()["devices"][0]["holds"][0]["liveness"], "unknown");
-    node.gpulock("release --all").finish().ok();
+    // Another container cannot tell that a shell has ended, so it is told how to end the hold.
+    let end_without_epilog = || _ = contained(r#"sh -c 'eval "$($G prolog --gpus 1)"'"#).finish().ok();
+    end_without_epilog();
+    let refused = contained("$G run --no-wait true").finish();
+    refused.fails(75, "if it has ended, run: gpulock release ");
+    let id = &refused.err.split_once("gpulock release ").unwrap().1[..12];
+    contained(&format!("$G release {id}")).finish().ok();
     assert_eq!(node.states(), "free");
+
+    // The machine's first namespace sees every process, and so can tell.
+    end_without_epilog();
+    assert_eq!(node.states(), if is_in_the_first_pid_namespace() { "free" } else { "held" });
 }
 
 #[test]

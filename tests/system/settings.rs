@@ -1,6 +1,7 @@
 //! Settings, and the files that later releases must still read.
 
 use crate::support::{BOB, Sandbox, Start, lacks};
+use std::os::unix::fs::MetadataExt;
 
 #[test]
 fn an_option_beats_a_variable_which_beats_the_file() {
@@ -88,7 +89,14 @@ fn records_of_format_1_are_read() {
     let expected = [("job", "1"), ("job", "1/2"), ("shell", "1/4")];
     for (record, (kind, share)) in include_str!("../stored/records-1.jsonl").lines().zip(expected) {
         let node = Sandbox::new(1);
-        restore(&node, "jobs", record);
+        // The samples' holders are long gone, so this process stands in for them.
+        let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+        let started = stat.rsplit_once(") ").unwrap().1.split(' ').nth(19).unwrap();
+        let namespace = std::fs::metadata("/proc/self/ns/pid").unwrap().ino();
+        let live = format!(r#""pid":{},"started":{started},"namespace":{namespace}"#, std::process::id());
+        let gone =
+            [r#""pid":439,"started":197175,"namespace":1"#, r#""pid":440,"started":197176,"namespace":1"#];
+        restore(&node, "jobs", &record.replace(gone[0], &live).replace(gone[1], &live));
         let hold = node.status()["devices"][0]["holds"][0].clone();
         assert_eq!([&hold["kind"], &hold["share"]], [kind, share], "{record}");
     }

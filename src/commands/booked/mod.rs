@@ -1,72 +1,61 @@
-use crate::cli::{Error, Globals, print};
-use crate::host::Host;
-use crate::scheduler::grid_engine::{self, Cell};
-use crate::scheduler::{JobError, booking::Booking, slurm};
-use crate::settings::Trust;
+//! `gpulock booked`: what a job has booked, from the scheduler or from a saved answer.
+
+use super::error::CommandError;
+use super::{Invocation, JobName, print};
+use crate::model::{booking::Booking, record::SchedulerName};
+use crate::scheduler::grid_engine::{self, cell::Cell};
+use crate::scheduler::{error::JobError, slurm};
+use crate::settings::Settings;
 use crate::sys::{child::OUTPUT_LIMIT, dir::FileError};
 use crate::text::say;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Scheduler {
-    Sge,
-    Slurm,
+pub struct Inquiry {
+    pub scheduler: SchedulerName,
+    pub job: JobName,
+    pub slots: u32,
+    pub resource: Option<String>,
+    pub from: Option<PathBuf>,
+    pub complexes: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[arg(long)]
-    scheduler: Scheduler,
-    /// The job's number; for Grid Engine also NUMBER.TASK
-    #[arg(long, value_name = "ID", value_parser = crate::cli::release::job)]
-    job: (u64, Option<u64>),
-    /// Grid Engine: the job's slots on the node
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    slots: u32,
-    /// The complex or GRES that counts GPUs [default: the setting]
-    #[arg(long, value_name = "NAME")]
-    resource: Option<String>,
-    /// Read saved `qstat -j` or `scontrol -d show job` output; - is standard input
-    #[arg(long, value_name = "FILE")]
-    from: Option<PathBuf>,
-    /// Grid Engine: read saved `qconf -sc` output
-    #[arg(long, value_name = "FILE")]
-    complexes: Option<PathBuf>,
-}
-
-pub fn run(globals: &Globals, arguments: &Arguments) -> Result<u8, Error> {
-    let mut host = globals.host(Trust::Environment)?;
-    host.settings.resource = arguments.resource.clone().unwrap_or(host.settings.resource);
-    let saved = arguments.from.as_deref().map(read).transpose()?;
-    let booking = match arguments.scheduler {
-        Scheduler::Sge => in_grid_engine(&host, arguments, saved)?,
-        Scheduler::Slurm => in_slurm(&host, arguments.job.0, saved)?,
+pub fn run(invocation: &Invocation, inquiry: &Inquiry) -> Result<u8, CommandError> {
+    let loaded = invocation.settings()?;
+    let settings = Settings { resource: inquiry.resource.clone().unwrap_or(loaded.resource), ..loaded };
+    let saved = inquiry.from.as_deref().map(read).transpose()?;
+    let booking = match inquiry.scheduler {
+        SchedulerName::Sge => in_grid_engine(&settings, inquiry, saved)?,
+        SchedulerName::Slurm => in_slurm(&settings, inquiry.job.number, saved)?,
     };
     // Schedulers print six decimals; more would show only the rounding of slots times a fraction.
     print(&format!("{}\n", (booking.amount * 1e6).round() / 1e6)).map(|()| 0)
 }
 
-fn in_slurm(host: &Host, job: u64, saved: Option<Vec<u8>>) -> Result<Booking, JobError> {
-    let controller = slurm::Controller::of_caller(host);
+fn in_slurm(settings: &Settings, job: u64, saved: Option<Vec<u8>>) -> Result<Booking, JobError> {
+    let controller = slurm::controller::Controller::of_caller(settings);
     Ok(match saved {
         Some(answer) => slurm::report::read(&answer, &controller.question(job))?.booking,
         None => controller.report(job)?.booking,
     })
 }
 
-fn in_grid_engine(host: &Host, arguments: &Arguments, saved: Option<Vec<u8>>) -> Result<Booking, JobError> {
-    let (settings, cell, (job, task)) = (&host.settings, Cell::of_caller(host), arguments.job);
-    let (resource, slots) = (settings.resource.as_str(), arguments.slots);
+fn in_grid_engine(
+    settings: &Settings,
+    inquiry: &Inquiry,
+    saved: Option<Vec<u8>>,
+) -> Result<Booking, JobError> {
+    let (cell, JobName { number: job, task }) = (Cell::of_caller(settings), inquiry.job);
+    let (resource, slots) = (settings.resource.as_str(), inquiry.slots);
     let question =
         grid_engine::report::Question { job, task, resource, host: &settings.node, slots, is_master: true };
     let is_live = saved.is_none() || settings.qconf.is_some();
-    let answer = saved.map_or_else(|| cell.job(host, job), Ok)?;
+    let answer = saved.map_or_else(|| cell.job(settings, job), Ok)?;
     let report = grid_engine::report::read(&answer, &question, None)?;
-    let complexes = match (report.booking, &arguments.complexes) {
+    let complexes = match (report.booking, &inquiry.complexes) {
         (Some(booking), _) => return Ok(booking),
         (None, Some(file)) => read(file)?,
-        (None, None) if is_live => return cell.unstated_booking(host, &answer, &question),
+        (None, None) if is_live => return cell.unstated_booking(settings, &answer, &question),
         (None, None) if report.requested => return Err(JobError::NeedsComplexes),
         (None, None) => {
             say(format_args!(
@@ -75,7 +64,7 @@ fn in_grid_engine(host: &Host, arguments: &Arguments, saved: Option<Vec<u8>>) ->
             return Ok(Booking::default());
         }
     };
-    grid_engine::with_complexes(&answer, &question, &complexes)
+    grid_engine::cell::with_complexes(&answer, &question, &complexes)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, FileError> {

@@ -1,10 +1,11 @@
 //! The driver and the cards.
 
 use super::{Finding, Subject};
-use crate::acquire::excluded;
+use crate::acquire::conditions::{Conditions, excluded};
 use crate::device::DeviceError;
 use crate::device::drain::Drained;
 use crate::model::node::Node;
+use crate::model::state::{Condition, DeviceState};
 use crate::text::{gpus, join};
 use std::collections::BTreeSet;
 
@@ -42,20 +43,22 @@ pub fn check(subject: &Subject, loaded: &Result<Node, DeviceError>) -> Vec<Findi
         Drained::default()
     });
     let excluded = excluded(node, subject.settings);
-    for (_, device) in node.devices.iter().enumerate().filter(|(at, _)| !excluded.contains(at)) {
+    let conditions = Conditions { settings: subject.settings, node, holds: &[], drained: &drained }.of_all();
+    for Condition { device, state, .. } in conditions.iter().filter(|it| !excluded.contains(&it.position)) {
         let index = device.index;
-        findings.extend(match (drained.reason(device), &device.fault) {
+        // A broken card that has been drained is dealt with.
+        findings.extend(match (drained.reason(device), state) {
             (Some(reason), _) => Some(
                 Finding::advice(format_args!("GPU {index} is drained: {reason}"))
                     .note("when it is fit again:")
                     .run(&["gpulock", "resume", &device.uuid]),
             ),
-            (None, Some(fault)) => Some(
+            (None, DeviceState::Unhealthy(fault)) => Some(
                 Finding::fault(format_args!("GPU {index} is unhealthy: {fault}"))
                     .note("reset or replace it; to run the node without it until then:")
                     .run(&["gpulock", "drain", &device.uuid, "--reason", fault]),
             ),
-            (None, None) => None,
+            (None, _) => None,
         });
     }
     findings

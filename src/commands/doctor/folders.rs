@@ -1,24 +1,22 @@
 //! The pools and the usage log, judged without writing to them.
 
 use super::{Finding, Subject};
-use crate::host::Host;
-use crate::pool::{PoolError, Side};
+use crate::pool::{Pool, error::PoolError};
+use crate::settings::Settings;
 use crate::sys;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
-const SCAN_LIMIT: Duration = Duration::from_secs(5);
 const TMPFILES: &str = "/etc/tmpfiles.d/gpulock-pools.conf";
 
-pub fn pools(host: &Host) -> [Finding; 2] {
-    [pool(host, Side::Jobs, &host.settings.job_pool), pool(host, Side::Users, &host.settings.pool)]
+pub fn pools(settings: &Settings) -> [Finding; 2] {
+    [pool(settings, Pool::Jobs, &settings.job_pool), pool(settings, Pool::Users, &settings.pool)]
 }
 
-fn pool(host: &Host, side: Side, path: &Path) -> Finding {
-    let owners = if side == Side::Jobs { "jobs'" } else { "users'" };
+fn pool(settings: &Settings, side: Pool, path: &Path) -> Finding {
+    let owners = if side == Pool::Jobs { "jobs'" } else { "users'" };
     let name = format!("the {owners} pool {}", path.display());
     let repair = |finding: Finding| finding.shell(side.repair(path));
     let lasting = |finding| {
@@ -31,11 +29,11 @@ fn pool(host: &Host, side: Side, path: &Path) -> Finding {
     let Ok(found) = path.symlink_metadata() else {
         let parent = nearest(path).metadata();
         return match side {
-            Side::Jobs => Finding::ok(format_args!("{name} will be made by the first job")),
-            Side::Users if parent.is_ok_and(|parent| parent.mode() & 0o003 == 0o003) => {
+            Pool::Jobs => Finding::ok(format_args!("{name} will be made by the first job")),
+            Pool::Users if parent.is_ok_and(|parent| parent.mode() & 0o003 == 0o003) => {
                 lasting(Finding::advice(format_args!("{name} is missing; its first user will own it")))
             }
-            Side::Users => {
+            Pool::Users => {
                 lasting(Finding::fault(format_args!("{name} is missing, and users cannot make it")))
             }
         };
@@ -49,12 +47,12 @@ fn pool(host: &Host, side: Side, path: &Path) -> Finding {
     if mode != side.mode() {
         return repair(Finding::fault(format_args!("{name} has mode {mode:o}, not {:o}", side.mode())));
     }
-    match (host.pools.scan(side, Some(SCAN_LIMIT)), found.uid()) {
+    match (side.scan(settings), found.uid()) {
         (_, uid @ 1..) => {
             let text = format!("{name} belongs to {}, who can remove others' locks", sys::users::name(uid));
-            if side == Side::Jobs { repair(Finding::fault(text)) } else { lasting(Finding::advice(text)) }
+            if side == Pool::Jobs { repair(Finding::fault(text)) } else { lasting(Finding::advice(text)) }
         }
-        // Any user can cause this, and jobs run in spite of it.
+        // Any user can cause this, and must not fail a health check by it.
         (Err(error @ PoolError::Flooded(_)), _) => Finding::advice(error),
         (Err(error), _) => Finding::fault(error),
         (Ok(_), _) => Finding::ok(name),
@@ -69,7 +67,7 @@ pub fn usage_log(subject: &Subject) -> Option<Finding> {
     }
     let shown = existing.to_string_lossy();
     // Root writes it, so another user's access says nothing.
-    let refusal = access(existing, AccessFlags::W_OK).err().filter(|_| sys::is_root());
+    let refusal = access(existing, AccessFlags::W_OK).err().filter(|_| subject.privilege.is_root());
     Some(match refusal {
         _ if (existing == log) == existing.is_dir() => {
             Finding::fault(format_args!("{name} cannot be written: {shown} is in the way")).run(&[

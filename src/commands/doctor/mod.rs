@@ -9,20 +9,23 @@ mod hooks;
 mod old_locks;
 mod slurm;
 
-pub use finding::{Finding, Level};
+use super::error::CommandError;
+use super::{Invocation, print};
+use crate::device::Source;
+use crate::sys::privilege::Privilege;
+use finding::{Finding, Level};
+use std::io::ErrorKind;
 
-use crate::acquire::excluded;
-use crate::host::Host;
+use crate::acquire::conditions::excluded;
 use crate::model::node::{Device, Node};
-use crate::pool::Side;
-use crate::settings::{self, Settings};
+use crate::settings::{Settings, Trust, load};
 use crate::sys::process::{self, Process};
 use crate::text::gpus;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Scheduler {
+pub enum CheckedScheduler {
     Sge,
     Slurm,
     None,
@@ -30,46 +33,79 @@ pub enum Scheduler {
 
 /// What every check is given.
 struct Subject<'a> {
-    host: &'a Host,
     settings: &'a Settings,
+    privilege: Privilege,
     settings_file: &'a Path,
     /// `None` if the driver failed.
     node: Option<Node>,
 }
 
-pub fn examine(host: &Host, settings_file: &Path, scheduler: Option<Scheduler>) -> Vec<Finding> {
-    let loaded = host.source(Side::Users).load_uncached();
-    let subject =
-        Subject { host, settings: &host.settings, settings_file, node: loaded.as_ref().ok().cloned() };
-    let schedulers = scheduler.map_or_else(|| present(&host.settings), |named| vec![named]);
-    let is_scheduled = schedulers.iter().any(|scheduler| *scheduler != Scheduler::None);
+pub fn run(
+    invocation: &Invocation,
+    scheduler: Option<CheckedScheduler>,
+    quiet: bool,
+) -> Result<u8, CommandError> {
+    let findings = match invocation.settings() {
+        Ok(settings) => examine(
+            &settings,
+            invocation.privilege,
+            &invocation.overrides.file(Trust::Environment),
+            scheduler,
+        ),
+        Err(error) => {
+            vec![Finding::fault(error).note("correct that first; every other check needs the settings")]
+        }
+    };
+    let is_fault = |finding: &Finding| finding.level == Level::Fault;
+    let shown = findings.iter().filter(|finding| is_fault(finding) || !quiet);
+    match print(&crate::text::join(shown, "")) {
+        // A reader that leaves early must not turn a fault into a success.
+        Err(CommandError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => {}
+        printed => printed?,
+    }
+    Ok(findings.iter().any(is_fault).into())
+}
+
+fn examine(
+    settings: &Settings,
+    privilege: Privilege,
+    settings_file: &Path,
+    scheduler: Option<CheckedScheduler>,
+) -> Vec<Finding> {
+    let loaded = Source::new(settings, &settings.pool).load_uncached();
+    let subject = Subject { settings, privilege, settings_file, node: loaded.as_ref().ok().cloned() };
+    let schedulers = scheduler.map_or_else(|| present(settings), |named| vec![named]);
+    let is_scheduled = schedulers.iter().any(|scheduler| *scheduler != CheckedScheduler::None);
 
     let mut findings = settings_file_findings(settings_file, is_scheduled);
     findings.extend(devices::check(&subject, &loaded));
-    findings.extend(folders::pools(host));
+    findings.extend(folders::pools(settings));
     findings.extend(old_locks::check());
     if is_scheduled {
         findings.extend(folders::usage_log(&subject));
     }
-    if host.settings.confine {
+    if settings.confine {
         findings.extend(confinement::check(&subject));
     }
     findings.extend(schedulers.iter().flat_map(|scheduler| match scheduler {
-        Scheduler::Sge => grid_engine::check(&subject),
-        Scheduler::Slurm => slurm::check(&subject),
-        Scheduler::None => vec![without_scheduler(&subject)],
+        CheckedScheduler::Sge => grid_engine::check(&subject),
+        CheckedScheduler::Slurm => slurm::check(&subject),
+        CheckedScheduler::None => vec![without_scheduler(&subject)],
     }));
     findings
 }
 
 /// The schedulers whose daemon runs here, or else those that are set up to.
-fn present(settings: &Settings) -> Vec<Scheduler> {
+fn present(settings: &Settings) -> Vec<CheckedScheduler> {
     let those = |sge: bool, slurm: bool| -> Vec<_> {
-        sge.then_some(Scheduler::Sge).into_iter().chain(slurm.then_some(Scheduler::Slurm)).collect()
+        sge.then_some(CheckedScheduler::Sge)
+            .into_iter()
+            .chain(slurm.then_some(CheckedScheduler::Slurm))
+            .collect()
     };
     let running = those(daemon(grid_engine::DAEMON).is_some(), daemon(slurm::DAEMON).is_some());
     let installed = those(grid_engine::is_installed(settings), slurm::is_installed(settings));
-    [running, installed].into_iter().find(|found| !found.is_empty()).unwrap_or(vec![Scheduler::None])
+    [running, installed].into_iter().find(|found| !found.is_empty()).unwrap_or(vec![CheckedScheduler::None])
 }
 
 fn daemon(name: &str) -> Option<Process> {
@@ -95,7 +131,7 @@ fn settings_file_findings(file: &Path, is_scheduled: bool) -> Vec<Finding> {
         }
         Ok(_) => Finding::ok(format_args!("settings: {name}")),
     }];
-    let variables = settings::variables().into_iter().filter(|(key, _)| Settings::has_key(key));
+    let variables = load::variables().into_iter();
     findings.extend(variables.filter(|_| is_scheduled).map(|(key, _)| {
         let name = format!("GPULOCK_{}", key.to_uppercase());
         Finding::advice(format_args!("this check used {name}, which hooks ignore")).run(&["unset", &name])

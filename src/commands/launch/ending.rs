@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 #[derive(Serialize, Deserialize)]
-pub enum Ending {
+pub enum ClusterEnd {
     Exited {
         code: u8,
         /// To be said after the last of the output.
@@ -15,18 +15,18 @@ pub enum Ending {
     Broken(String),
 }
 
-impl Ending {
-    pub fn of_client(status: ExitStatus) -> Ending {
-        Ending::Exited { code: code(status), remark: None }
+impl ClusterEnd {
+    pub fn of_client(status: ExitStatus) -> ClusterEnd {
+        ClusterEnd::Exited { code: code(status), remark: None }
     }
 
-    pub fn of_rank(rank: usize, status: ExitStatus) -> Ending {
+    pub fn of_rank(rank: usize, status: ExitStatus) -> ClusterEnd {
         let remark = format!("rank {rank} failed ({status}), so the cluster was stopped");
-        Ending::Exited { code: code(status), remark: Some(remark) }
+        ClusterEnd::Exited { code: code(status), remark: Some(remark) }
     }
 
-    pub fn by_signal(signal: i32) -> Ending {
-        Ending::Exited { code: code(ExitStatus::from_raw(signal)), remark: None }
+    pub fn by_signal(signal: i32) -> ClusterEnd {
+        ClusterEnd::Exited { code: code(ExitStatus::from_raw(signal)), remark: None }
     }
 }
 

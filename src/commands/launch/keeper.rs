@@ -3,9 +3,9 @@
 //! It is the launcher's child but not in its process group, so it outlives whatever kills the
 //! launcher. It shares the launcher's lifeline, so the hold lasts until it has seen the last process go.
 
-use super::member::{Heritage, Member};
+use super::member::{LauncherState, Member};
 use super::ports::Port;
-use super::{Ending, GRACE, IDLE, LaunchError, Plan};
+use super::{ClusterEnd, GRACE, IDLE, LaunchError, Plan};
 use crate::sys::family::{self, Family};
 use crate::sys::{inbox::Inbox, wait};
 use nix::unistd::{Pid, setpgid};
@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Keeper<'a> {
+pub(super) struct Keeper<'a> {
     pub plan: &'a Plan<'a>,
-    pub heritage: &'a Heritage,
+    pub original: &'a LauncherState,
     pub inbox: &'a Inbox,
     /// Readable when the launcher has died or wants the cluster stopped. Takes the report.
     pub launcher: UnixStream,
@@ -34,14 +34,18 @@ impl Keeper<'_> {
             Ok(family) => (Some(family), self.watch(ranks, client)),
             Err(error) => (None, Err(LaunchError::at("watch over processes")(error))),
         };
-        let ending = ending.unwrap_or_else(|error| Ending::Broken(error.to_string()));
+        let ending = ending.unwrap_or_else(|error| ClusterEnd::Broken(error.to_string()));
         let _ = self.launcher.write_all(&serde_json::to_vec(&ending).unwrap_or_default());
         family.inspect(|family| family.stop(GRACE));
         std::process::exit(0)
     }
 
-    fn watch(&self, ranks: Vec<Member>, mut waiting_client: Option<Member>) -> Result<Ending, LaunchError> {
-        let start = |member: Member| member.start(self.plan, self.heritage, self.inbox);
+    fn watch(
+        &self,
+        ranks: Vec<Member>,
+        mut waiting_client: Option<Member>,
+    ) -> Result<ClusterEnd, LaunchError> {
+        let start = |member: Member| member.start(self.plan, self.original, self.inbox);
         let mut running = Vec::new();
         for (rank, member) in ranks.into_iter().enumerate() {
             if let Some(ending) = self.sleep(Duration::ZERO)? {
@@ -49,25 +53,25 @@ impl Keeper<'_> {
             }
             running.push((start(member)?, rank));
         }
-        let deadline = Instant::now() + self.plan.ready_limit;
+        let deadline = Instant::now() + self.plan.cluster.ready_limit;
         let mut listening = 0;
         let mut client = None;
         loop {
             while let Some((pid, status)) = family::reap() {
                 if client == Some(pid) {
-                    return Ok(Ending::of_client(status));
+                    return Ok(ClusterEnd::of_client(status));
                 }
                 let Some(at) = running.iter().position(|&(known, _)| known == pid) else { continue };
                 let (_, rank) = running.swap_remove(at);
                 if !status.success() {
-                    return Ok(Ending::of_rank(rank, status));
+                    return Ok(ClusterEnd::of_rank(rank, status));
                 }
                 if waiting_client.is_some() {
                     return Err(LaunchError::EndedEarly(rank));
                 }
             }
             if running.is_empty() && client.is_none() {
-                return Ok(Ending::Exited { code: 0, remark: None });
+                return Ok(ClusterEnd::Exited { code: 0, remark: None });
             }
             if waiting_client.is_some() {
                 listening += self.ports[listening..].iter().take_while(|port| port.accepts()).count();
@@ -77,7 +81,7 @@ impl Keeper<'_> {
                         return Err(LaunchError::Deaf {
                             rank: listening,
                             address,
-                            limit: self.plan.ready_limit,
+                            limit: self.plan.cluster.ready_limit,
                         });
                     }
                     Some(_) => {}
@@ -90,10 +94,10 @@ impl Keeper<'_> {
     }
 
     /// Until a child ends, or for `limit`. Returns an ending if the cluster is to be stopped.
-    fn sleep(&self, limit: Duration) -> Result<Option<Ending>, LaunchError> {
+    fn sleep(&self, limit: Duration) -> Result<Option<ClusterEnd>, LaunchError> {
         let ready = wait::ready(&[self.launcher.as_fd(), self.inbox.as_fd()], Instant::now() + limit);
         let is_dismissed = ready.map_err(LaunchError::at("watch over processes"))?[0];
-        let signalled = self.inbox.take().map(|signal| Ending::by_signal(signal as i32));
-        Ok(signalled.or(is_dismissed.then_some(Ending::Exited { code: 0, remark: None })))
+        let signalled = self.inbox.take().map(|signal| ClusterEnd::by_signal(signal as i32));
+        Ok(signalled.or(is_dismissed.then_some(ClusterEnd::Exited { code: 0, remark: None })))
     }
 }

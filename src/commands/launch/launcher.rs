@@ -2,10 +2,10 @@
 
 use super::directory::Directory;
 use super::keeper::Keeper;
-use super::member::{Heritage, Member};
+use super::member::{LauncherState, Member};
 use super::ports::Port;
 use super::relay::Relay;
-use super::{Ending, GRACE, IDLE, LaunchError, Plan};
+use super::{ClusterEnd, GRACE, IDLE, LaunchError, Plan};
 use crate::sys::family::{self, Family};
 use crate::sys::{inbox::Inbox, process::Pid, wait};
 use crate::text::say;
@@ -22,17 +22,18 @@ const STOP_LIMIT: Duration = Duration::from_secs(30);
 const OUTPUT_LIMIT: Duration = Duration::from_secs(1);
 
 /// Returns the status to exit with, once no process of the cluster is left.
-pub fn run(plan: &Plan) -> Result<u8, LaunchError> {
+pub(super) fn run(plan: &Plan) -> Result<u8, LaunchError> {
     let failed = || LaunchError::at("start the cluster");
-    let heritage = Heritage::set_aside().map_err(failed())?;
+    let original = LauncherState::save().map_err(failed())?;
     let all_ports = Port::reserve(1 + plan.layout.ranks)?;
     let (master, ports) = (all_ports[0].address, &all_ports[1..]);
     let directory = Directory { ranks: ports.iter().map(|port| port.address).collect(), master };
 
     let mut sources = Vec::new();
-    let rank = |rank| Member::rank(plan, rank, directory.rank(rank, plan.command), &mut sources);
+    let rank = |rank| Member::rank(plan, rank, directory.rank(rank, &plan.cluster.command), &mut sources);
     let ranks = (0..ports.len()).map(rank).collect::<io::Result<Vec<_>>>().map_err(failed())?;
-    let client = plan.client.map(|line| Member::client(directory.client(line), &mut sources));
+    let client =
+        plan.cluster.client.as_deref().map(|line| Member::client(directory.client(line), &mut sources));
     let client = client.transpose().map_err(failed())?;
 
     let family = Family::found().map_err(failed())?;
@@ -40,7 +41,7 @@ pub fn run(plan: &Plan) -> Result<u8, LaunchError> {
     let (line, launcher) = UnixStream::pair().map_err(failed())?;
     let Some(keeper) = family::fork().map_err(failed())? else {
         drop((line, sources));
-        Keeper { plan, heritage: &heritage, inbox: &inbox, launcher, ports }.run(ranks, client)
+        Keeper { plan, original: &original, inbox: &inbox, launcher, ports }.run(ranks, client)
     };
     drop((launcher, ranks, client));
     let relay = Relay::start(sources).map_err(failed())?;
@@ -85,13 +86,13 @@ impl Launcher {
         // Ctrl-C reaches the ranks too, so it comes before what they did about it.
         if let Some(signal) = self.signal {
             self.inbox.die_of(signal);
-            return conclude(Ending::by_signal(signal as i32));
+            return conclude(ClusterEnd::by_signal(signal as i32));
         }
         // Nothing is left to stop, and a last message can stall like any other output.
         self.inbox.close();
         match relay.join() {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                return conclude(Ending::by_signal(Signal::SIGPIPE as i32));
+                return conclude(ClusterEnd::by_signal(Signal::SIGPIPE as i32));
             }
             written => written.map_err(LaunchError::at("write the output"))?,
         }
@@ -119,12 +120,12 @@ impl Launcher {
     }
 }
 
-fn conclude(ending: Ending) -> Result<u8, LaunchError> {
+fn conclude(ending: ClusterEnd) -> Result<u8, LaunchError> {
     match ending {
-        Ending::Exited { code, remark } => {
+        ClusterEnd::Exited { code, remark } => {
             remark.into_iter().for_each(say);
             Ok(code)
         }
-        Ending::Broken(message) => Err(LaunchError::Reported(message)),
+        ClusterEnd::Broken(message) => Err(LaunchError::Reported(message)),
     }
 }

@@ -1,7 +1,7 @@
 //! How the processes of a cluster fit on the devices of one hold. Pure.
 
 use super::LaunchError;
-use crate::acquire::{Count, Request};
+use crate::model::request::{Count, Request};
 use crate::model::share::Share;
 
 /// Ranks form groups, and the ranks of a group share the same devices.

@@ -12,16 +12,17 @@ mod member;
 mod ports;
 mod relay;
 
-pub use launcher::run;
-pub use layout::Layout;
-
-use crate::acquire::{AcquireError, Grant};
-use crate::host::Host;
-use crate::model::node::Node;
+use super::Invocation;
+use super::error::CommandError;
+use super::take::{TakeOptions, inherited_variables};
+use crate::acquire::AcquireError;
 use crate::model::share::InvalidShare;
-use crate::model::variables::Style;
-use ending::Ending;
-use std::ffi::{OsStr, OsString};
+use crate::model::{node::Node, variables::Style};
+use crate::pool::hold::Hold;
+use crate::settings::Settings;
+use ending::ClusterEnd;
+use layout::Layout;
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
@@ -31,20 +32,40 @@ const GRACE: Duration = Duration::from_secs(3);
 /// For a sleep that only an event should end.
 const IDLE: Duration = Duration::from_secs(24 * 3600);
 
-pub struct Plan<'a> {
-    pub host: &'a Host,
-    pub node: &'a Node,
-    /// The answer to the layout's request.
-    pub grant: &'a Grant,
-    pub layout: &'a Layout,
-    pub style: Style,
-    pub command: &'a [OsString],
+pub struct Cluster {
+    pub processes: u32,
+    pub command: Vec<OsString>,
     /// A line for `sh`.
-    pub client: Option<&'a OsStr>,
+    pub client: Option<OsString>,
     /// How long the client waits for the ranks to listen.
     pub ready_limit: Duration,
     /// Becomes a command, or says why not and returns the status to exit with.
     pub exec: fn(&mut Command) -> u8,
+}
+
+/// A cluster that has its GPUs.
+struct Plan<'a> {
+    settings: &'a Settings,
+    cluster: &'a Cluster,
+    layout: Layout,
+    node: Node,
+    hold: &'a Hold,
+    /// Of the hold's devices in the node.
+    positions: Vec<usize>,
+    style: Style,
+}
+
+/// `each` is what one process asks for.
+pub fn run(invocation: &Invocation, each: TakeOptions, cluster: &Cluster) -> Result<u8, CommandError> {
+    let settings = &invocation.settings()?;
+    let layout = Layout::new(cluster.processes, each.request)?;
+    let all = TakeOptions { request: layout.request.clone(), ..each };
+    let (grant, node) =
+        all.take_for_command(settings, invocation.privilege, all.devices(settings)?, &cluster.command[0])?;
+    let positions =
+        (0..node.devices.len()).filter(|&at| grant.hold.record.has(&node.devices[at].uuid)).collect();
+    let style = all.style(settings, &inherited_variables());
+    Ok(launcher::run(&Plan { settings, cluster, layout, node, hold: &grant.hold, positions, style })?)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -18,18 +18,18 @@ pub enum Stream {
 }
 
 /// One stream of one process.
-pub struct Source {
+pub struct RelayedPipe {
     pipe: PipeReader,
     stream: Stream,
     label: String,
     unfinished: Vec<u8>,
 }
 
-impl Source {
+impl RelayedPipe {
     /// Also returns the end for the process to write to.
-    pub fn new(stream: Stream, label: &str) -> io::Result<(Source, PipeWriter)> {
+    pub fn new(stream: Stream, label: &str) -> io::Result<(RelayedPipe, PipeWriter)> {
         let (pipe, writer) = io::pipe()?;
-        Ok((Source { pipe, stream, label: label.to_owned(), unfinished: Vec::new() }, writer))
+        Ok((RelayedPipe { pipe, stream, label: label.to_owned(), unfinished: Vec::new() }, writer))
     }
 
     /// The labelled lines that `bytes` complete.
@@ -90,7 +90,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn start(sources: Vec<Source>) -> io::Result<Relay> {
+    pub fn start(sources: Vec<RelayedPipe>) -> io::Result<Relay> {
         let (last_call, more_to_come) = io::pipe()?;
         let (ended, running) = io::pipe()?;
         let thread = std::thread::Builder::new().spawn(move || {
@@ -118,14 +118,14 @@ impl Relay {
     }
 }
 
-fn copy(sources: &mut Vec<Source>, last_call: &PipeReader) -> io::Result<()> {
+fn copy(sources: &mut Vec<RelayedPipe>, last_call: &PipeReader) -> io::Result<()> {
     let mut buffer = vec![0; READ_SIZE];
     loop {
         // The last call is looked at first, so that whatever was written before it is seen too.
         let pipes = [last_call].into_iter().chain(sources.iter().map(|source| &source.pipe));
         let ready = wait::ready(&pipes.map(AsFd::as_fd).collect::<Vec<_>>(), Instant::now() + super::IDLE)?;
         if ready[0] && !ready[1..].contains(&true) {
-            return sources.drain(..).try_for_each(Source::close);
+            return sources.drain(..).try_for_each(RelayedPipe::close);
         }
         for at in (0..sources.len()).rev().filter(|at| ready[at + 1]) {
             match retry(|| sources[at].pipe.read(&mut buffer))? {
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn a_line_is_broken_only_beyond_the_limit() {
         let lengths = |length: usize| {
-            let (mut source, _) = Source::new(Stream::Output, "[0] ").unwrap();
+            let (mut source, _) = RelayedPipe::new(Stream::Output, "[0] ").unwrap();
             let text = [vec![b'x'; length], b"\n".to_vec()].concat();
             let lines: Vec<_> = text.chunks(READ_SIZE).flat_map(|chunk| source.lines(chunk)).collect();
             lines.split_inclusive(|&byte| byte == b'\n').map(|line| line.len() - 5).collect::<Vec<_>>()

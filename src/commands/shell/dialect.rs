@@ -1,8 +1,8 @@
-//! The forms in which shells and schedulers take variables.
+//! The forms in which shells take variables.
 
 use crate::model::variables::Variables;
 use crate::sys::process::Pid;
-use crate::text::{join, printable};
+use crate::text::join;
 use std::borrow::Cow;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -12,12 +12,6 @@ pub enum Dialect {
     /// csh, tcsh
     Csh,
     Fish,
-    /// Slurm's TaskProlog, which takes the rest of a line as it is.
-    #[value(skip)]
-    TaskProlog,
-    /// The `environment` file in a Grid Engine job's folder.
-    #[value(skip)]
-    Spool,
 }
 
 impl Dialect {
@@ -35,7 +29,6 @@ impl Dialect {
     fn quote(self, text: &str) -> Cow<'_, str> {
         let is_plain = |character: char| character.is_ascii_alphanumeric() || ",._-/:+@".contains(character);
         match self {
-            Dialect::TaskProlog | Dialect::Spool => printable(text).into(),
             _ if text.is_empty() => "''".into(),
             _ if text.chars().all(is_plain) => text.into(),
             Dialect::Sh => shell_words::quote(text),
@@ -74,10 +67,9 @@ impl Script {
         let value = self.dialect.quote(value);
         self.line(&match self.dialect {
             Dialect::Sh if value == "''" => format!("export {name}="),
-            Dialect::Sh | Dialect::TaskProlog => format!("export {name}={value}"),
+            Dialect::Sh => format!("export {name}={value}"),
             Dialect::Csh => format!("setenv {name} {value}"),
             Dialect::Fish => format!("set -gx {name} {value}"),
-            Dialect::Spool => format!("{name}={value}"),
         })
     }
 
@@ -96,11 +88,6 @@ impl Script {
             Dialect::Fish => format!("set -eg {name}; or true"),
             _ => format!("unset {name}"),
         })
-    }
-
-    /// A line for the job's output, from TaskProlog.
-    pub fn print(&mut self, message: &str) {
-        self.line(&format!("print gpulock: {}", printable(message)));
     }
 
     /// Leaves a non-zero status, since evaluating nothing succeeds. `exit` would close a login shell.

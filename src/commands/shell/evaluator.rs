@@ -1,7 +1,8 @@
 //! Finds the shell that will evaluate this process's output. It is often not the parent.
 
 use crate::commands::shell::dialect::Dialect;
-use crate::sys::process::{self, Access, FileId, Pid, Process, ProcessId};
+use crate::sys::open_files::{Access, FileId};
+use crate::sys::process::{self, Pid, Process, ProcessId};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 /// Programs that start a command and pass its output through.
@@ -38,9 +39,13 @@ impl Shell {
         let pipe = std::fs::metadata("/proc/self/fd/1").ok().filter(|output| output.file_type().is_fifo());
         let pipe = pipe.as_ref().map(FileId::of);
         // csh lets the last program of a pipeline be the parent of the others.
-        let is_filter = |it: &Process| pipe.is_some() && it.file(0) == pipe && dialect(it).is_none();
+        let is_filter = |it: &Process| {
+            pipe.is_some() && FileId::of_descriptor(it.pid, 0) == pipe && dialect(it).is_none()
+        };
         let candidates = || process::ancestors().filter(|it| !is_wrapper(it) && !is_filter(it));
-        let reader = pipe.and_then(|pipe| candidates().find(|it| it.has_open(pipe, Access::Read)));
+        let reader = pipe.and_then(|pipe| {
+            candidates().find(|it| pipe.is_open_in(it.pid, Access::Read, |name| name.is_relative()))
+        });
         match reader.or_else(|| candidates().next()) {
             Some(process) => {
                 Some(Shell { may_be_a_go_between: is_captured(&process), ..Shell::of(&process) })
@@ -78,9 +83,10 @@ fn is_captured(process: &Process) -> bool {
     let shells =
         process.clone().and_ancestors().skip(1).take_while(|it| is_wrapper(it) || dialect(it).is_some());
     (kind.is_fifo() || kind.is_socket() || (kind.is_file() && output.nlink() == 0))
-        && shells
-            .into_iter()
-            .any(|shell| shell.file(1).is_some_and(|own| own != FileId::of(&output)) || is_ksh(&shell))
+        && shells.into_iter().any(|shell| {
+            FileId::of_descriptor(shell.pid, 1).is_some_and(|own| own != FileId::of(&output))
+                || is_ksh(&shell)
+        })
 }
 
 /// ksh captures without a subshell, by pointing its own output at the file.

@@ -1,7 +1,8 @@
 //! What a shell's variables were before `prolog`, kept in one more variable.
 
 use super::dialect::Script;
-use crate::model::variables::{HOLD, Inherited, MANAGED};
+use crate::commands::take::inherited_variables;
+use crate::model::variables::{self, HOLD, MANAGED, Variables};
 use crate::sys::process::{self, Pid};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -10,7 +11,7 @@ const NAME: &str = "GPULOCK_SAVED";
 /// Written as `SHELL:HOLD` and then `:NAME/VALUE` for each variable that was set.
 pub struct Saved {
     shell: Pid,
-    pub earlier: Inherited,
+    pub earlier: Variables,
 }
 
 impl Saved {
@@ -20,22 +21,23 @@ impl Saved {
         let text = std::env::var(NAME).ok()?;
         let mut parts = text.split(':');
         let saver: Pid = parts.next()?.parse().ok()?;
-        let is_current = decode(parts.next()?) == Inherited::from_environment().get(HOLD).unwrap_or_default();
+        let is_current =
+            decode(parts.next()?) == variables::get(&inherited_variables(), HOLD).unwrap_or_default();
         let pairs = parts
             .filter_map(|part| part.split_once('/'))
             .map(|(name, value)| (name.to_owned(), decode(value)));
         let is_ours = saver == shell || !process::exists(saver);
-        (is_current && is_ours).then(|| Saved { shell, earlier: Inherited(pairs.collect()) })
+        (is_current && is_ours).then(|| Saved { shell, earlier: pairs.collect() })
     }
 
     pub fn recall_or_take(shell: Pid) -> Saved {
-        Saved::recall(shell).unwrap_or_else(|| Saved { shell, earlier: Inherited::from_environment() })
+        Saved::recall(shell).unwrap_or_else(|| Saved { shell, earlier: inherited_variables() })
     }
 
     /// `hold` is what `GPULOCK_HOLD` will be once the script has run.
     pub fn keep(&self, script: &mut Script, hold: &str) {
         let mut text = format!("{}:{}", self.shell, encode(hold));
-        for (name, value) in &self.earlier.0 {
+        for (name, value) in &self.earlier {
             text += &format!(":{name}/{}", encode(value));
         }
         script.set(NAME, &text);
@@ -43,7 +45,7 @@ impl Saved {
 
     pub fn restore(&self, script: &mut Script) {
         for name in MANAGED {
-            match self.earlier.get(name) {
+            match variables::get(&self.earlier, name) {
                 Some(value) => script.set(name, value),
                 None => script.unset(name),
             };

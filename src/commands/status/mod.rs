@@ -1,14 +1,18 @@
 //! The state of a node's devices, holds and queue. Its JSON form is part of the interface.
 
-pub mod prometheus;
-pub mod table;
+mod prometheus;
+mod screen;
+mod table;
 
-use crate::acquire::{busy, excluded};
+pub use screen::{StatusFormat, run};
+
+use crate::acquire::{busy, conditions::Conditions, device_source};
 use crate::device::drain::Drained;
-use crate::host::Host;
-use crate::model::node::{Device, Node};
-use crate::model::share::{Load, Share};
-use crate::pool::{Hold, Holder, Ledger, PoolError, Scheduler, Side, queue};
+use crate::model::record::{Holder, SchedulerName};
+use crate::model::state::{Condition, DeviceState};
+use crate::model::{node::Node, share::Share, turn::WaiterState};
+use crate::pool::{self, Pool, Side, error::PoolError, heir, hold::Hold, queue, store::Store};
+use crate::settings::Settings;
 use crate::sys::process::{Liveness, Pid};
 use crate::sys::{self, users};
 use crate::text::join;
@@ -27,42 +31,18 @@ pub struct Status {
     pub waiting: Vec<WaiterStatus>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(into = "&'static str")]
-pub enum State {
-    Free,
-    /// Held in part.
-    Shared,
-    Held,
-    Busy,
-    Drained,
-    Unhealthy,
-    Excluded,
-}
+const STATES: [&str; 7] = ["free", "shared", "held", "busy", "drained", "unhealthy", "excluded"];
 
-impl State {
-    pub const ALL: [State; 7] = [
-        State::Free,
-        State::Shared,
-        State::Held,
-        State::Busy,
-        State::Drained,
-        State::Unhealthy,
-        State::Excluded,
-    ];
-}
-
-impl From<State> for &'static str {
-    fn from(state: State) -> &'static str {
-        match state {
-            State::Free => "free",
-            State::Shared => "shared",
-            State::Held => "held",
-            State::Busy => "busy",
-            State::Drained => "drained",
-            State::Unhealthy => "unhealthy",
-            State::Excluded => "excluded",
-        }
+/// One of `STATES`, and the reason for it.
+fn in_words(state: &DeviceState) -> (&'static str, Option<String>) {
+    match state {
+        DeviceState::Free => ("free", None),
+        DeviceState::Shared => ("shared", None),
+        DeviceState::Held => ("held", None),
+        DeviceState::Busy(usage) => ("busy", Some(busy::describe(usage))),
+        DeviceState::Drained(reason) => ("drained", Some(reason.to_string())),
+        DeviceState::Unhealthy(fault) => ("unhealthy", Some(fault.to_string())),
+        DeviceState::Excluded => ("excluded", None),
     }
 }
 
@@ -72,7 +52,7 @@ pub struct DeviceStatus {
     pub uuid: String,
     pub model: String,
     pub memory_mib: Option<u64>,
-    pub state: State,
+    pub state: &'static str,
     pub reason: Option<String>,
     /// The part that is held, from 0 to 1.
     pub load: f64,
@@ -86,7 +66,7 @@ pub struct HoldStatus {
     pub user: String,
     pub uid: u32,
     pub node: String,
-    pub scheduler: Option<Scheduler>,
+    pub scheduler: Option<SchedulerName>,
     pub job: Option<u64>,
     pub task: Option<u64>,
     /// The job's or the program's.
@@ -117,55 +97,23 @@ pub struct WaiterStatus {
 }
 
 impl Status {
-    pub fn of(host: &Host) -> Result<Status, PoolError> {
-        let mut status = Status::with(host, Side::Users, host.pools.holds()?)?;
-        if let Some(store) = host.pools.existing(Side::Users)? {
-            status.waiting = queue::waiters(&store.dir)?.into_iter().map(WaiterStatus::of).collect();
-        }
-        Ok(status)
-    }
-
-    /// The devices as a job's prolog would find them.
-    pub fn for_scheduler(host: &Host, side: Side) -> Result<Status, PoolError> {
-        let mut holds = host.pools.scan(Side::Jobs, None)?.holds;
-        match host.users_holds_that_delay_jobs() {
-            Err(error) if error.may_be_a_users_doing() => {}
-            users => holds.extend(users?),
-        }
-        Status::with(host, side, holds)
-    }
-
-    /// How many GPUs' worth a job could get now.
-    pub fn free_for_jobs(&self) -> f64 {
-        let open = self.devices.iter().filter(|device| matches!(device.state, State::Free | State::Shared));
-        (open.fold(0.0, |sum, device| sum + 1.0 - device.load) * 1e6).round() / 1e6
-    }
-
-    fn with(host: &Host, side: Side, mut holds: Vec<Hold>) -> Result<Status, PoolError> {
-        let (node, error) = match host.devices(side).load() {
+    pub fn of(settings: &Settings) -> Result<Status, PoolError> {
+        let mut holds = pool::all_holds(settings)?;
+        let (node, error) = match device_source(settings, Side::Users).load() {
             Ok(node) => (node, None),
             Err(error) => (Node::default(), Some(error.to_string())),
         };
-        holds.sort_by(|a, b| (a.record.since, &a.record.id).cmp(&(b.record.since, &b.record.id)));
+        holds.sort_by(|a, b| (a.record.since, a.identity()).cmp(&(b.record.since, b.identity())));
         let mut shown: Vec<_> = holds.iter().filter(|hold| !hold.record.devices.is_empty()).collect();
-        shown.dedup_by_key(|hold| &hold.record.id);
-        let mut shown: Vec<_> = shown.into_iter().map(|hold| HoldStatus::of(host, hold)).collect();
-        let ledger = Ledger::new(holds.iter().map(|hold| &hold.record), None);
-        let (drained, excluded) = (Drained::read(&host.settings)?, excluded(&node, &host.settings));
-        let describe = |(position, device): (usize, &Device)| {
-            let load = ledger.load(&device.uuid, device.mig_parent.as_deref());
-            let intruders = busy::intruders(device, &holds, &host.settings);
-            let (state, reason) = match (&device.fault, drained.reason(device)) {
-                (Some(fault), _) => (State::Unhealthy, Some(fault.clone())),
-                (None, Some(reason)) => (State::Drained, Some(reason.to_owned())),
-                _ if excluded.contains(&position) => (State::Excluded, None),
-                _ if !load.has_room_for(Share::LEAST) => (State::Held, None),
-                _ if !intruders.is_empty() => {
-                    (State::Busy, Some(join(intruders.into_iter().map(busy::describe), "; ")))
-                }
-                _ if load == Load::IDLE => (State::Free, None),
-                _ => (State::Shared, None),
-            };
+        shown.dedup_by_key(|hold| hold.identity());
+        let mut shown: Vec<_> = shown.into_iter().map(HoldStatus::of).collect();
+        let mut waiting = Vec::new();
+        if let Some(store) = Store::open(Pool::Users, settings)? {
+            queue::each_waiter(&store.dir, |waiter| waiting.push(WaiterStatus::of(waiter)))?;
+        }
+        let drained = Drained::read(settings)?;
+        let describe = |Condition { device, load, state, .. }: Condition| {
+            let (state, reason) = in_words(&state);
             DeviceStatus {
                 index: device.index,
                 uuid: device.uuid.clone(),
@@ -177,28 +125,30 @@ impl Status {
                 holds: shown.iter().filter(|hold| hold.devices.contains(&device.uuid)).cloned().collect(),
             }
         };
-        let devices: Vec<_> = node.devices.iter().enumerate().map(describe).collect();
+        let conditions = Conditions { settings, node: &node, holds: &holds, drained: &drained }.of_all();
+        let devices: Vec<_> = conditions.into_iter().map(describe).collect();
         shown.retain(|hold| !devices.iter().any(|device| hold.devices.contains(&device.uuid)));
         Ok(Status {
-            node: host.settings.node.clone(),
+            node: settings.node.clone(),
             simulated: node.simulated,
             driver: node.driver,
             error,
             devices,
             other_holds: shown,
-            waiting: Vec::new(),
+            waiting,
         })
     }
 }
 
 impl HoldStatus {
-    fn of(host: &Host, hold: &Hold) -> HoldStatus {
+    fn of(hold: &Hold) -> HoldStatus {
         let record = &hold.record;
         let (kind, name) = match &record.holder {
             Holder::Command { program, .. } => ("command", program.as_str()),
             Holder::Shell { program, .. } => ("shell", program.as_str()),
             Holder::Job(job) => ("job", job.name.as_str()),
             Holder::Newer => ("newer", "from a newer gpulock"),
+            Holder::Unread => ("unread", "too many files in the pool to read"),
         };
         let job = record.job().map(|job| job.id);
         HoldStatus {
@@ -211,7 +161,7 @@ impl HoldStatus {
             job: job.map(|job| job.number),
             task: job.and_then(|job| job.task),
             name: name.to_owned(),
-            pid: host.pools.live_process(hold),
+            pid: heir::live_process(hold),
             liveness: hold.liveness,
             share: record.share,
             fraction: record.fraction(),
@@ -232,13 +182,14 @@ impl WaiterStatus {
         WaiterStatus {
             user: users::name(waiter.uid),
             uid: waiter.uid,
-            name: waiter.program,
-            pid: waiter.pid,
-            gpus: waiter.count,
-            share: waiter.share,
-            inside: waiter.scope,
-            since: sys::unix_time().saturating_sub(waiter.waited.as_secs()),
-            stopped: waiter.stopped,
+            name: waiter.ticket.program,
+            pid: waiter.ticket.pid,
+            gpus: waiter.ticket.count,
+            share: waiter.ticket.share,
+            inside: waiter.ticket.level,
+            since: sys::unix_time()
+                .saturating_sub(sys::uptime().saturating_sub(waiter.ticket.arrival).as_secs()),
+            stopped: waiter.state == WaiterState::Stopped,
         }
     }
 }

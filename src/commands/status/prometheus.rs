@@ -1,9 +1,9 @@
 //! The status in Prometheus's text format.
 
-use super::{DeviceStatus, State, Status};
+use super::{DeviceStatus, STATES, Status};
 use crate::text::{join, printable};
 
-type Sample = (Vec<(&'static str, String)>, f64);
+type Measurement = (Vec<(&'static str, String)>, f64);
 
 pub fn render(status: &Status) -> String {
     let devices = || status.devices.iter();
@@ -13,9 +13,7 @@ pub fn render(status: &Status) -> String {
     let flag = |is_so: bool| f64::from(u8::from(is_so));
     let alone = |value| vec![(Vec::new(), value)];
     let states = devices().flat_map(|device| {
-        State::ALL.map(|state| {
-            (labels(device, vec![("state", <&str>::from(state).into())]), flag(device.state == state))
-        })
+        STATES.map(|state| (labels(device, vec![("state", state.into())]), flag(device.state == state)))
     });
     let holds = devices().flat_map(|device| {
         device.holds.iter().map(|hold| {
@@ -45,7 +43,7 @@ pub fn render(status: &Status) -> String {
     .concat()
 }
 
-fn gauge(name: &str, help: &str, samples: Vec<Sample>) -> String {
+fn gauge(name: &str, help: &str, samples: Vec<Measurement>) -> String {
     let mut text = format!("# HELP gpulock_{name} {help}\n# TYPE gpulock_{name} gauge\n");
     let label = |(name, value): (&str, String)| {
         format!("{name}=\"{}\"", printable(&value).replace('\\', r"\\").replace('"', "\\\""))

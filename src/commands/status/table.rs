@@ -1,16 +1,16 @@
 //! The status for people.
 
 use super::{HoldStatus, Status};
+use crate::commands::columns::table;
 use crate::sys::{self, process::Liveness};
-use crate::text::{age, gpus, printable, table};
+use crate::text::{age, gpus, printable};
 
 pub fn render(status: &Status) -> String {
     let simulated = if status.simulated { " (simulated)" } else { "" };
     let mut text = format!("{}: {}{simulated}\n", printable(&status.node), gpus(status.devices.len()));
     let mut rows = Vec::new();
     for device in &status.devices {
-        let state: &str = device.state.into();
-        let mut cells = vec![device.index.to_string(), device.model.clone(), state.to_owned()];
+        let mut cells = vec![device.index.to_string(), device.model.clone(), device.state.to_owned()];
         for hold in &device.holds {
             rows.push([std::mem::replace(&mut cells, vec![String::new(); 3]), hold_cells(hold)].concat());
         }

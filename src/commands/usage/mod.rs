@@ -4,17 +4,65 @@ mod log;
 mod memory;
 mod period;
 mod repeats;
-pub mod report;
+mod report;
 mod totals;
 
-pub use log::{Reader, with_rotations};
+use log::{Reader, with_rotations};
 pub use period::{Period, moment};
-pub use totals::{By, Totals};
+pub use totals::By;
+use totals::Totals;
 
+use super::{Invocation, error::CommandError};
 use crate::hook::usage_log::VERSION;
 use crate::sys::dir::FileError;
+use crate::text::say;
 use std::fmt;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
+
+pub enum UsageFormat {
+    Table,
+    Json,
+    Csv,
+}
+
+pub fn run(
+    invocation: &Invocation,
+    files: Vec<PathBuf>,
+    by: By,
+    period: Period,
+    format: UsageFormat,
+) -> Result<u8, CommandError> {
+    if period.is_empty() {
+        return Err(CommandError::Usage(
+            "--since must be earlier than --until; a date means the start of that day",
+        ));
+    }
+    let files = if files.is_empty() { own_logs(invocation)? } else { files };
+    let (mut reader, mut totals) = (Reader::default(), Totals::new(by, period));
+    files.iter().try_for_each(|file| reader.read(file, |entry| totals.add(entry)))?;
+    reader.finish();
+
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+    let written = match format {
+        UsageFormat::Json => report::json(&totals, &mut out),
+        UsageFormat::Csv => report::csv(&totals, &mut out),
+        UsageFormat::Table => report::table(&totals, &mut out),
+    };
+    // Freeing a million jobs one by one would take as long as printing them.
+    std::mem::forget(totals);
+    written.and_then(|()| out.flush()).map(|()| 0).map_err(CommandError::Output)
+}
+
+fn own_logs(invocation: &Invocation) -> Result<Vec<PathBuf>, CommandError> {
+    let log = invocation.settings()?.usage_log;
+    let log = log.ok_or(CommandError::Usage("the setting usage_log is empty; name the files to read"))?;
+    let files = with_rotations(&log)?;
+    if files.is_empty() {
+        say(format_args!("there is no {} yet; root's hooks write it when a job ends", log.display()));
+    }
+    Ok(files)
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum UsageError {

@@ -3,7 +3,7 @@
 use super::memory::Headroom;
 use super::{Period, UsageError};
 use crate::hook::usage_log::{Entry, UsedDevice};
-use crate::pool::Scheduler;
+use crate::model::record::SchedulerName;
 use indexmap::IndexMap;
 
 /// At most what the allocator adds to the three strings of a row.
@@ -110,7 +110,7 @@ impl Totals {
         match self.by {
             By::User => self.sum_of(RowKey::User(user()), "", 0)?.add(&entry.devices, seconds, part),
             By::Job => {
-                let scheduler = if entry.scheduler == Scheduler::Sge { "sge" } else { "slurm" };
+                let scheduler = if entry.scheduler == SchedulerName::Sge { "sge" } else { "slurm" };
                 let key = RowKey::Job { scheduler, job: entry.job, task: entry.task, user: user() };
                 self.sum_of(key, &entry.name, 0)?.add(&entry.devices, seconds, part);
             }

@@ -32,6 +32,26 @@ impl Node {
         }
     }
 
+    /// The positions that `ids` name, which may also be ranges of indices. An id that names none is the error.
+    pub fn find_all<'a>(&self, ids: &'a [String]) -> Result<Vec<usize>, &'a str> {
+        let all: Vec<_> = (0..self.devices.len()).collect();
+        let range = |id: &str| {
+            id.split_once('-').and_then(|(low, high)| Some(low.parse::<u32>().ok()?..=high.parse().ok()?))
+        };
+        let mut positions = Vec::new();
+        for id in ids {
+            let found = range(id).map_or_else(
+                || self.find(id),
+                |it| self.such_that(&all, |device| it.contains(&device.index)),
+            );
+            if found.is_empty() {
+                return Err(id);
+            }
+            positions.extend(found);
+        }
+        Ok(positions)
+    }
+
     /// The entries for the vendor's variable: indices where they are certainly right, else UUIDs.
     pub fn ids(&self, positions: &[usize], force_uuid: bool) -> Vec<String> {
         let cuda_agrees = self.cuda_counts_alike();

@@ -3,7 +3,7 @@
 pub mod ids;
 mod model_name;
 pub mod parse;
-mod visible;
+pub mod visible;
 
 use crate::sys::process::ProcessId;
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,13 @@
 
 use super::{Node, Vendor};
 
+/// The positions, ascending, that the vendors' variables leave visible.
+pub fn positions(node: &Node, var: impl Fn(&str) -> Option<String>) -> Vec<usize> {
+    node.visible(var)
+}
+
 impl Node {
-    /// The positions, ascending, that the vendors' variables leave visible.
-    pub fn visible(&self, var: impl Fn(&str) -> Option<String>) -> Vec<usize> {
+    fn visible(&self, var: impl Fn(&str) -> Option<String>) -> Vec<usize> {
         let cuda = var("CUDA_VISIBLE_DEVICES");
         let mut visible = self.narrow(self.positions_of(Vendor::Nvidia), cuda.as_deref(), Self::nth_card);
         let amd = self.positions_of(Vendor::Amd);

@@ -12,14 +12,14 @@
 //!
 //! Only the fourth needs a search; `search` says where that stops being exact.
 
-mod demand;
+mod matching;
 mod search;
 #[cfg(test)]
 mod tests;
 
 use crate::model::node::{Device, Node, Vendor};
 use crate::model::share::Load;
-use demand::Demand;
+use matching::Matching;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
@@ -30,8 +30,9 @@ pub struct Offer {
     pub load: Load,
 }
 
+/// The part of a request that decides which devices are best.
 #[derive(Clone, Debug)]
-pub struct Want {
+pub struct Criteria {
     pub count: usize,
     /// The part of `count` that must be of certain models.
     pub models: Vec<(String, usize)>,
@@ -62,20 +63,20 @@ struct Candidate {
 const NEAR_MERIT: i64 = 1 << 40;
 
 /// The positions of the best devices, ascending, or `None` if the offers cannot meet the request.
-pub fn choose(node: &Node, offers: &[Offer], want: &Want, seed: u64) -> Option<Vec<usize>> {
-    if want.count > offers.len() {
+pub fn choose(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u64) -> Option<Vec<usize>> {
+    if criteria.count > offers.len() {
         return None;
     }
-    let candidates = ranked_candidates(node, offers, want, seed);
-    let demand = Demand::new(node, &candidates, want)?;
-    if want.count == 0 {
+    let candidates = ranked_candidates(node, offers, criteria, seed);
+    let matching = Matching::new(node, &candidates, criteria)?;
+    if criteria.count == 0 {
         return Some(Vec::new());
     }
     let mut starts = Vec::new();
-    for family in families(node, &candidates, want.count) {
-        if let Some(first) = demand.first_fit(&family, 0..family.len()) {
+    for family in families(node, &candidates, criteria.count) {
+        if let Some(first) = matching.first_fit(&family, 0..family.len()) {
             let is_mig = |one: &Candidate| node.devices[one.position].mig_parent.is_some();
-            let has_mig = want.count > 1 && family.iter().any(is_mig);
+            let has_mig = criteria.count > 1 && family.iter().any(is_mig);
             let tiers: Vec<_> = first.iter().map(|&member| family[member].tier).collect();
             let is_mixed = family.iter().any(|one| one.model != family[0].model);
             starts.push(((has_mig, tiers, is_mixed), family, first));
@@ -83,14 +84,14 @@ pub fn choose(node: &Node, offers: &[Offer], want: &Want, seed: u64) -> Option<V
     }
     let best_rank = starts.iter().map(|(rank, ..)| rank).min()?.clone();
     let finalists = starts.into_iter().filter(|(rank, ..)| *rank == best_rank);
-    let choices = finalists.map(|(_, family, first)| search::best(node, &family, &demand, first));
+    let choices = finalists.map(|(_, family, first)| search::best(node, &family, &matching, first));
     let (_, mut positions) = choices.min_by_key(|(score, _)| Reverse(*score))?;
     positions.sort_unstable();
     Some(positions)
 }
 
 /// The offers, best first by all that can be said of one device alone.
-fn ranked_candidates(node: &Node, offers: &[Offer], want: &Want, seed: u64) -> Vec<Candidate> {
+fn ranked_candidates(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u64) -> Vec<Candidate> {
     let mut loads: Vec<_> = offers.iter().map(|offer| offer.load).collect();
     loads.sort_unstable();
     loads.dedup();
@@ -105,8 +106,8 @@ fn ranked_candidates(node: &Node, offers: &[Offer], want: &Want, seed: u64) -> V
         idle.resize(models.len(), Vec::new());
         idle[model].extend((offer.load == Load::IDLE).then_some(offer.device));
         let lighter = loads.partition_point(|load| *load < offer.load);
-        let tier = if want.sharing == Sharing::Spread { lighter } else { loads.len() - lighter };
-        let is_near = device.numa.is_some_and(|numa| want.near.contains(&numa));
+        let tier = if criteria.sharing == Sharing::Spread { lighter } else { loads.len() - lighter };
+        let is_near = device.numa.is_some_and(|numa| criteria.near.contains(&numa));
         candidates.push(Candidate {
             position: offer.device,
             model,
@@ -147,7 +148,8 @@ fn families(node: &Node, candidates: &[Candidate], count: usize) -> Vec<Vec<Cand
         }
     }
     families.retain(|family| family.len() >= count);
-    // The three kinds often coincide. Two with the same first member nest, so then their sizes tell.
+    // On a node with one model all three kinds are the same group, which is searched only once. Of two groups
+    // that share a device one contains the other, so they are the same if they are also the same size.
     let mut seen = HashSet::new();
     families.retain(|family| seen.insert((family[0].position, family.len())));
     families

@@ -4,7 +4,7 @@
 //! that takes at most `EXACT_STEPS`: any size out of 17 devices, up to 4 out of 32, up to 3 out of 64.
 //! Beyond, sets are grown from many starts and improved by swaps, and the best can be missed.
 
-use super::{Candidate, demand::Demand};
+use super::{Candidate, matching::Matching};
 use crate::model::node::Node;
 
 const EXACT_STEPS: usize = 50_000;
@@ -24,7 +24,12 @@ impl Score {
 }
 
 /// The score and positions of the best set with the same loads as `first`, the best by merit alone.
-pub fn best(node: &Node, family: &[Candidate], demand: &Demand, first: Vec<usize>) -> (Score, Vec<usize>) {
+pub fn best(
+    node: &Node,
+    family: &[Candidate],
+    matching: &Matching,
+    first: Vec<usize>,
+) -> (Score, Vec<usize>) {
     if node.links.is_empty() || first.len() == 1 {
         let merit = first.iter().map(|&member| family[member].merit).sum();
         return (Score { links: 0, merit }, first.iter().map(|&member| family[member].position).collect());
@@ -35,7 +40,7 @@ pub fn best(node: &Node, family: &[Candidate], demand: &Demand, first: Vec<usize
     }
     // Tiers past the last one in use cannot take part.
     let family = &family[..family.partition_point(|one| one.tier <= family[first[first.len() - 1]].tier)];
-    let mut search = Search::new(node, family, demand, quotas, &first);
+    let mut search = Search::new(node, family, matching, quotas, &first);
     if is_small(family.len(), first.len()) {
         search.try_all(0, Score::default());
     } else {
@@ -58,7 +63,7 @@ fn is_small(devices: usize, count: usize) -> bool {
 
 struct Search<'a> {
     family: &'a [Candidate],
-    demand: &'a Demand,
+    matching: &'a Matching,
     count: usize,
     /// Between members of the family, with zeros on the diagonal.
     links: Vec<Vec<i32>>,
@@ -75,7 +80,7 @@ impl<'a> Search<'a> {
     fn new(
         node: &Node,
         family: &'a [Candidate],
-        demand: &'a Demand,
+        matching: &'a Matching,
         quotas: Vec<usize>,
         first: &[usize],
     ) -> Self {
@@ -83,7 +88,7 @@ impl<'a> Search<'a> {
         let row = |a: &Candidate| family.iter().map(|b| link(a.position, b.position)).collect();
         let mut search = Search {
             family,
-            demand,
+            matching,
             count: first.len(),
             links: family.iter().map(row).collect(),
             chosen: Vec::new(),
@@ -140,7 +145,7 @@ impl<'a> Search<'a> {
                 self.remove(self.chosen.len() - 1);
             } else if score > self.best.0 {
                 self.chosen.push(member);
-                if self.demand.is_met_by(self.family, &self.chosen) {
+                if self.matching.is_met_by(self.family, &self.chosen) {
                     self.best = (score, self.chosen.clone());
                 }
                 self.chosen.pop();
@@ -160,7 +165,7 @@ impl<'a> Search<'a> {
         }
         // Where the set lacks a wanted model, its last members give way.
         let order = self.chosen.iter().copied().chain(outside);
-        if let Some(members) = self.demand.first_fit(self.family, order)
+        if let Some(members) = self.matching.first_fit(self.family, order)
             && self.has_same_tiers(&members)
         {
             self.improve(members);
@@ -191,7 +196,7 @@ impl<'a> Search<'a> {
                 let rival = open.rev().max_by_key(|&member| self.gain(member));
                 let joining = rival.filter(|&rival| {
                     self.gain(rival) > self.gain(leaving)
-                        && self.demand.is_met_by(self.family, &[&self.chosen[..], &[rival]].concat())
+                        && self.matching.is_met_by(self.family, &[&self.chosen[..], &[rival]].concat())
                 });
                 has_changed |= joining.is_some();
                 let joining = joining.unwrap_or(leaving);

@@ -30,8 +30,8 @@ fn idle(node: &Node) -> Vec<Offer> {
     (0..node.devices.len()).map(|device| Offer { device, load: Load::IDLE }).collect()
 }
 
-fn any(count: usize) -> Want {
-    Want { count, models: Vec::new(), sharing: Sharing::Spread, near: Vec::new() }
+fn any(count: usize) -> Criteria {
+    Criteria { count, models: Vec::new(), sharing: Sharing::Spread, near: Vec::new() }
 }
 
 fn quarters(count: u32) -> Load {
@@ -77,19 +77,19 @@ fn spreads_or_packs_before_looking_at_links() {
     let offers =
         [(0, 0), (2, 2), (4, 1), (5, 3)].map(|(device, load)| Offer { device, load: quarters(load) });
     assert_eq!(choose(&node, &offers, &any(2), 0).unwrap(), [0, 4]);
-    assert_eq!(choose(&node, &offers, &Want { sharing: Sharing::Pack, ..any(2) }, 0).unwrap(), [2, 5]);
+    assert_eq!(choose(&node, &offers, &Criteria { sharing: Sharing::Pack, ..any(2) }, 0).unwrap(), [2, 5]);
 }
 
 #[test]
 fn a_loose_type_leaves_the_device_that_a_strict_one_needs() {
     let node = node(&["A100-SXM4", "A100-PCIE", "T4"], |_, _| 1);
-    let want = Want { models: vec![("a100".into(), 1), ("a100-sxm4".into(), 1)], ..any(2) };
+    let criteria = Criteria { models: vec![("a100".into(), 1), ("a100-sxm4".into(), 1)], ..any(2) };
     for seed in 0..20 {
-        assert_eq!(choose(&node, &idle(&node), &want, seed).unwrap(), [0, 1]);
+        assert_eq!(choose(&node, &idle(&node), &criteria, seed).unwrap(), [0, 1]);
     }
 }
 
-fn random_case(random: &mut Rng, size: usize) -> (Node, Vec<Offer>, Want) {
+fn random_case(random: &mut Rng, size: usize) -> (Node, Vec<Offer>, Criteria) {
     let kinds = &["A100-SXM4", "A100-PCIE", "T4", "A100 MIG", "MI210"][..random.usize(1..=5)];
     let models: Vec<_> = (0..size).map(|_| *random.choice(kinds).unwrap()).collect();
     let table: Vec<_> = (0..size * size).map(|_| random.choice([1, 1, 2, 8, 257, 513]).unwrap()).collect();
@@ -107,13 +107,13 @@ fn random_case(random: &mut Rng, size: usize) -> (Node, Vec<Offer>, Want) {
     offers.iter_mut().for_each(|offer| offer.load = quarters(random.u32(..=heaviest)));
     let types = (0..random.usize(..6).saturating_sub(3)).collect::<Vec<_>>();
     let typed = |_| (random.choice(["a100", "sxm4", "t4"]).unwrap().to_owned(), random.usize(1..=2));
-    let want = Want {
+    let criteria = Criteria {
         models: types.into_iter().map(typed).collect(),
         count: random.usize(1..=size),
         sharing: random.choice([Sharing::Spread, Sharing::Pack]).unwrap(),
         near: (0..random.u32(..2)).collect(),
     };
-    (node, offers, want)
+    (node, offers, criteria)
 }
 
 fn has_models(devices: &[&Device], places: &[&str]) -> bool {
@@ -134,17 +134,18 @@ fn links_within(node: &Node, set: &[usize]) -> i64 {
 fn rank(
     node: &Node,
     offers: &[Offer],
-    want: &Want,
+    criteria: &Criteria,
     set: &[usize],
 ) -> Option<impl Ord + std::fmt::Debug + use<>> {
     let devices: Vec<_> = set.iter().map(|&position| &node.devices[position]).collect();
-    let places: Vec<_> = want.models.iter().flat_map(|(model, count)| vec![model.as_str(); *count]).collect();
+    let places: Vec<_> =
+        criteria.models.iter().flat_map(|(model, count)| vec![model.as_str(); *count]).collect();
     let is_one_vendor = devices.iter().all(|device| device.vendor == devices[0].vendor);
-    if set.len() != want.count || !is_one_vendor || !has_models(&devices, &places) {
+    if set.len() != criteria.count || !is_one_vendor || !has_models(&devices, &places) {
         return None;
     }
     let load = |position| offers.iter().find(|offer| offer.device == position).unwrap().load;
-    let sign = if want.sharing == Sharing::Spread { 4.0 } else { -4.0 };
+    let sign = if criteria.sharing == Sharing::Spread { 4.0 } else { -4.0 };
     let mut loads: Vec<_> = set.iter().map(|&position| (load(position).as_f64() * sign) as i32).collect();
     loads.sort();
     let pairs = set.iter().flat_map(|&a| offers.iter().map(move |b| (a, b.device)));
@@ -156,7 +157,7 @@ fn rank(
         loads,
         devices.iter().any(|device| device.model != devices[0].model),
         -links_within(node, set),
-        devices.iter().filter(|device| !want.near.contains(&device.numa.unwrap())).count(),
+        devices.iter().filter(|device| !criteria.near.contains(&device.numa.unwrap())).count(),
         broken.map(|(a, b)| link(node, a, b) + 1).sum::<i64>(),
     ))
 }
@@ -166,29 +167,33 @@ fn agrees_with_brute_force() {
     for seed in 0..3000 {
         let mut random = Rng::with_seed(seed);
         let size = random.usize(1..=9);
-        let (node, offers, want) = random_case(&mut random, size);
+        let (node, offers, criteria) = random_case(&mut random, size);
         let subset = |bits: u32| -> Vec<_> {
             (0..offers.len()).filter(|nth| bits >> nth & 1 == 1).map(|nth| offers[nth].device).collect()
         };
         let sets: Vec<_> = (0..1_u32 << offers.len())
-            .filter(|bits| bits.count_ones() as usize == want.count)
+            .filter(|bits| bits.count_ones() as usize == criteria.count)
             .map(subset)
             .collect();
-        let best = sets.iter().filter_map(|set| rank(&node, &offers, &want, set)).min();
-        let chosen = choose(&node, &offers, &want, seed);
+        let best = sets.iter().filter_map(|set| rank(&node, &offers, &criteria, set)).min();
+        let chosen = choose(&node, &offers, &criteria, seed);
         assert!(chosen.as_ref().is_none_or(|chosen| sets.contains(chosen)), "seed {seed}");
-        assert_eq!(chosen.as_ref().map(|set| rank(&node, &offers, &want, set).unwrap()), best, "seed {seed}");
+        assert_eq!(
+            chosen.as_ref().map(|set| rank(&node, &offers, &criteria, set).unwrap()),
+            best,
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn large_choices_keep_every_rule_before_links() {
     for seed in 0..60 {
-        let (node, offers, want) = random_case(&mut Rng::with_seed(seed), 40);
+        let (node, offers, criteria) = random_case(&mut Rng::with_seed(seed), 40);
         let loads = |node: &Node| {
-            let set = choose(node, &offers, &want, seed)?;
+            let set = choose(node, &offers, &criteria, seed)?;
             assert!(
-                set.is_sorted_by(|a, b| a < b) && rank(node, &offers, &want, &set).is_some(),
+                set.is_sorted_by(|a, b| a < b) && rank(node, &offers, &criteria, &set).is_some(),
                 "seed {seed}"
             );
             let chosen = offers.iter().filter(|offer| set.contains(&offer.device));
@@ -234,10 +239,10 @@ fn benchmark() {
             let median = |count: usize| {
                 let models =
                     ["h100", "t4"].map(|model| (model.to_owned(), count / 2 * usize::from(is_typed)));
-                let want = Want { models: models.into(), ..any(count) };
+                let criteria = Criteria { models: models.into(), ..any(count) };
                 let mut times: [Duration; 11] = std::array::from_fn(|seed| {
                     let began = Instant::now();
-                    assert_eq!(choose(&node, &offers, &want, seed as u64).unwrap().len(), count);
+                    assert_eq!(choose(&node, &offers, &criteria, seed as u64).unwrap().len(), count);
                     began.elapsed()
                 });
                 times.sort();

@@ -1,7 +1,7 @@
 //! A job's folder under the exec host's `active_jobs`, which only the scheduler can write.
 
 use super::qmaster::is_same_host;
-use crate::pool::{JobId, Scheduler};
+use crate::model::record::{JobId, SchedulerName};
 use crate::sys::dir::{self, FileError};
 use crate::sys::process::{Process, read};
 use nix::unistd::{Uid, setfsuid};
@@ -38,8 +38,11 @@ impl Folder {
         let job_folder =
             path.ancestors().take(2).find(|it| it.parent().is_some_and(|up| up.ends_with("active_jobs")))?;
         let (job, task) = job_folder.file_name()?.to_str()?.split_once('.')?;
-        let id =
-            JobId { scheduler: Scheduler::Sge, number: job.parse().ok()?, task: Some(task.parse().ok()?) };
+        let id = JobId {
+            scheduler: SchedulerName::Sge,
+            number: job.parse().ok()?,
+            task: Some(task.parse().ok()?),
+        };
         let config = read(path.join("config")).unwrap_or_default();
         let mut folder = Folder { is_parallel_task: job_folder != path, path, id, config };
         // A job that is no array has the folder of a first task.

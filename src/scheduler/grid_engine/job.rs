@@ -1,88 +1,118 @@
-//! The Grid Engine job that this process belongs to.
+//! Grid Engine, as seen from one of its jobs.
 
+use super::cell::Cell;
 use super::folder::{Folder, Slots};
 use super::report::{self, Question, Report};
-use crate::device::Binding;
-use crate::host::Host;
-use crate::pool::{JobId, Life, Scheduler};
-use crate::scheduler::booking::Booking;
-use crate::scheduler::query::Client;
-use crate::scheduler::{Asker, Facts, Identity, JobError, Role};
+use crate::model::booking::Booking;
+use crate::model::record::{Job, JobId, SchedulerName, Until};
+use crate::model::request::Cpus;
+use crate::model::variables::{self, HOLD, Style, Variables};
+use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
+use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{self, Process, ProcessId};
-use crate::sys::{self, child::ChildError};
+use crate::sys::{self, mark, privilege::Privilege};
+use crate::text::{printable, say};
 use std::env::var;
-use std::path::PathBuf;
 
-pub struct Job {
-    identity: Identity,
+/// The shepherd is the parent of a job's prolog, work and epilog.
+pub const FINDER: Finder = Finder {
+    supervisor: SHEPHERD,
+    hook: GridEngine::hook,
+    job: |shepherd, role, privilege, caller| {
+        Some(Box::new(GridEngine::find(shepherd, role, privilege, caller)?))
+    },
+};
+pub const SHEPHERD: &str = "sge_shepherd";
+
+pub struct GridEngine {
+    run: JobRun,
     shepherd: Option<Process>,
     pub folder: Option<Folder>,
 }
 
-impl Job {
+impl GridEngine {
+    fn hook(shepherd: Option<Process>, stage: Option<Stage>, privilege: Privilege) -> Option<Hook> {
+        let role = privilege.root().map_or(Role::TaskHook, Role::RootHook);
+        let (stage, found) = (stage?, GridEngine::under(shepherd?, role, privilege)?);
+        let folder = found.folder.as_ref()?;
+        // The job's own processes carry its group. The hooks, which also descend from the shepherd, do not.
+        let groups = nix::unistd::getgroups().unwrap_or_default();
+        if folder.group().map_or(!privilege.is_root(), |group| groups.contains(&group.into())) {
+            return None;
+        }
+        match (privilege, stage) {
+            (Privilege::Root(root), _) => Some(Hook::Root(root, stage, Box::new(found))),
+            (Privilege::User, Stage::Epilog) => Some(Hook::Idle),
+            (Privilege::User, Stage::Prolog) => {
+                (!folder.has_started()).then(|| Hook::Unprivileged(Box::new(found)))
+            }
+        }
+    }
+
     /// By its shepherd, whose word is good even for root's hooks.
-    pub fn under(shepherd: Process, role: Role) -> Option<Job> {
-        let folder = if sys::is_root() { Folder::of(&shepherd) } else { Folder::from_environment() }?;
-        let life = Life::Keeper { process: shepherd.id(), group: folder.group() };
-        Some(Job {
-            identity: Identity { id: folder.id, run: 0, life, role },
+    fn under(shepherd: Process, role: Role, privilege: Privilege) -> Option<GridEngine> {
+        let folder = if privilege.is_root() { Folder::of(&shepherd) } else { Folder::from_environment() }?;
+        let until = Until::SupervisorEnds { process: shepherd.id(), group: folder.group() };
+        Some(GridEngine {
+            run: JobRun { id: folder.id, run: 0, until, role },
             shepherd: Some(shepherd),
             folder: Some(folder),
         })
     }
 
-    /// By the environment alone, where no shepherd can be seen. The hold then lasts as long as `caller`.
-    pub fn from_environment(caller: ProcessId, role: Role) -> Option<Job> {
+    /// Without a shepherd in sight it goes by the environment alone.
+    pub fn find(
+        shepherd: Option<Process>,
+        role: Role,
+        privilege: Privilege,
+        caller: ProcessId,
+    ) -> Option<GridEngine> {
+        if let Some(shepherd) = shepherd {
+            return GridEngine::under(shepherd, role, privilege);
+        }
         let folder = Folder::from_environment();
         let named = || {
             let task = var("SGE_TASK_ID").ok().and_then(|task| task.parse().ok());
-            Some(JobId { scheduler: Scheduler::Sge, number: var("JOB_ID").ok()?.parse().ok()?, task })
+            Some(JobId { scheduler: SchedulerName::Sge, number: var("JOB_ID").ok()?.parse().ok()?, task })
         };
         let id = folder.as_ref().map(|folder| folder.id).or_else(named)?;
-        let life = match role == Role::TaskHook && folder.is_some() {
-            true => Life::Keeper { process: caller, group: None },
-            false => Life::Caller { process: caller },
+        let until = match role == Role::TaskHook && folder.is_some() {
+            true => Until::SupervisorEnds { process: caller, group: None },
+            false => Until::CallerEnds { process: caller },
         };
-        Some(Job { identity: Identity { id, run: 0, life, role }, shepherd: None, folder })
+        Some(GridEngine { run: JobRun { id, run: 0, until, role }, shepherd: None, folder })
     }
 
-    /// The job's own processes carry its group. The hooks, which also descend from the shepherd, do not.
-    pub fn is_outside_the_job(&self) -> bool {
-        let groups = nix::unistd::getgroups().unwrap_or_default();
-        let folder = self.folder.as_ref();
-        folder.and_then(Folder::group).map_or(sys::is_root(), |group| !groups.contains(&group.into()))
-    }
-
-    fn slots(&self, host: &Host) -> Result<Slots, JobError> {
+    fn slots(&self, settings: &Settings) -> Result<Slots, JobError> {
         if let Some(folder) = &self.folder {
             return Ok(folder.slots()?);
         }
-        let listed =
-            || Slots::parse(&process::read(var("PE_HOSTFILE").ok()?).ok()?, Some(&host.settings.node));
+        let listed = || Slots::parse(&process::read(var("PE_HOSTFILE").ok()?).ok()?, Some(&settings.node));
         Ok(listed().unwrap_or_else(|| {
             let slots = var("NSLOTS").ok().and_then(|slots| slots.parse().ok()).unwrap_or(1);
             Slots {
-                host: host.settings.node.clone(),
+                host: settings.node.clone(),
                 is_master: true,
                 by_queue: vec![(var("QUEUE").unwrap_or_default(), slots)],
             }
         }))
     }
 
-    fn cell(&self, host: &Host) -> Cell {
-        let from_shepherd = self.shepherd.as_ref().and_then(|shepherd| Cell::of_daemon(host, shepherd));
-        from_shepherd.unwrap_or_else(|| Cell::of_caller(host))
+    fn cell(&self, settings: &Settings) -> Cell {
+        let from_shepherd = self.shepherd.as_ref().and_then(|shepherd| Cell::of_daemon(settings, shepherd));
+        from_shepherd.unwrap_or_else(|| Cell::of_caller(settings))
     }
 }
 
-impl Asker for Job {
-    fn identity(&self) -> Identity {
-        self.identity
+impl Scheduler for GridEngine {
+    fn job(&self) -> JobRun {
+        self.run
     }
 
-    fn ask(&self, host: &Host) -> Result<Facts, JobError> {
-        let (settings, id, slots, cell) =
-            (&host.settings, self.identity.id, self.slots(host)?, self.cell(host));
+    fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError> {
+        let (JobRun { id, run, until, .. }, slots, cell) =
+            (self.run, self.slots(settings)?, self.cell(settings));
         let question = Question {
             job: id.number,
             task: Some(id.task.unwrap_or(1)),
@@ -91,82 +121,65 @@ impl Asker for Job {
             slots: slots.count(|_| true),
             is_master: slots.is_master,
         };
-        let answer = cell.job(host, id.number)?;
+        let answer = cell.job(settings, id.number)?;
         let Report { owner_uid, owner, name, booking, .. } = report::read(&answer, &question, None)?;
         let booking = match (slots.count(|queue| settings.slot_queues.contains(queue)), booking) {
             (0, Some(booking)) | (_, Some(booking @ Booking { picked: Some(_), .. })) => booking,
-            (0, None) => cell.unstated_booking(host, &answer, &question)?,
+            (0, None) => cell.unstated_booking(settings, &answer, &question)?,
             (gpu_slots, _) => Booking { amount: gpu_slots.into(), ..Booking::default() },
         };
-        // The shepherd is bound before it runs the prolog.
-        Ok(Facts {
+        Ok(BookedJob {
+            job: Job {
+                id,
+                run,
+                owner: owner_uid.unwrap_or_else(sys::uid),
+                user: owner,
+                name: Job::shortened(&name),
+                until,
+            },
             booking,
-            binding: Binding::Inherited,
-            run: 0,
-            owner: owner_uid.unwrap_or_else(sys::uid),
-            user: owner,
-            name,
+            // The shepherd is bound to the job's CPUs before it runs the prolog.
+            cpus: Cpus::Inherited,
+            // Confinement hides devices, which renumbers the rest.
+            style: Style {
+                uuids: settings.ids == Ids::Uuid || settings.confine,
+                sge_gpu: true,
+                keeps_list: false,
+            },
         })
     }
-}
 
-pub fn is_not_an_admin_host(error: &ChildError) -> bool {
-    matches!(error, ChildError::Failed { complaint, .. } if complaint.contains("admin host"))
-}
-
-/// The booking by qstat's `answer` and the output of `qconf -sc`.
-pub fn with_complexes(answer: &[u8], question: &Question, complexes: &[u8]) -> Result<Booking, JobError> {
-    let complex = report::read_complex(complexes, question.resource)?;
-    Ok(report::read(answer, question, Some(&complex))?.booking.unwrap_or_default())
-}
-
-/// The way to ask qmaster.
-pub struct Cell(Client);
-
-impl Cell {
-    /// With the clients and environment of a shepherd or execd, which only root can see.
-    pub fn of_daemon(host: &Host, daemon: &Process) -> Option<Cell> {
-        let folder = daemon.program().and_then(|program| Some(program.parent()?.into()));
-        Some(Cell(Client::of_daemon(host, folder, daemon.environment().ok()?)))
-    }
-
-    pub fn variable(&self, name: &str) -> Option<&std::ffi::OsStr> {
-        self.0.variable(name)
-    }
-
-    pub fn of_caller(host: &Host) -> Cell {
-        let locators = ["SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"];
-        Cell(Client::of_caller(host, std::env::var_os("SGE_BINARY_PATH").map(PathBuf::from), &locators))
-    }
-
-    pub fn job(&self, host: &Host, job: u64) -> Result<Vec<u8>, ChildError> {
-        self.0.run(host.settings.qstat.as_deref(), "qstat", &["-j", &job.to_string(), "-xml"])
-    }
-
-    /// The booking, for a job whose own request does not tell it.
-    pub fn unstated_booking(
-        &self,
-        host: &Host,
-        answer: &[u8],
-        question: &Question,
-    ) -> Result<Booking, JobError> {
-        let denial = match self.qconf(host, &["-sc"]) {
-            Err(error) if is_not_an_admin_host(&error) => error,
-            complexes => return with_complexes(answer, question, &complexes?),
+    fn deliver(&self, variables: &Variables) -> Result<(), JobError> {
+        let (Some(shepherd), Some(folder)) = (&self.shepherd, &self.folder) else {
+            return Err(JobError::Unidentified);
         };
-        let report = report::read(answer, question, None)?;
-        let queues = format!("*@{}", question.host);
-        let arguments = ["-f", "-r", "-xml", "-u", &report.owner, "-s", "rs", "-q", &queues];
-        let amount = report::read_default(
-            &self.0.run(host.settings.qstat.as_deref(), "qstat", &arguments)?,
-            question,
-        )?;
-        // The listing does not say whether the default is for each slot.
-        let is_certain = !report.requested && (amount == 0.0 || (question.slots == 1 && question.is_master));
-        if is_certain { Ok(Booking { amount, ..Booking::default() }) } else { Err(denial.into()) }
+        variables::caveat(variables).inspect(|caveat| say(caveat));
+        mark::set(shepherd.pid, variables::get(variables, HOLD));
+        let lines: String =
+            variables.iter().map(|(name, value)| format!("{name}={}\n", printable(value))).collect();
+        Ok(folder.deliver(&lines)?)
     }
 
-    pub fn qconf(&self, host: &Host, arguments: &[&str]) -> Result<Vec<u8>, ChildError> {
-        self.0.run(host.settings.qconf.as_deref(), "qconf", arguments)
+    /// The hook's output goes to the job's error file, and its exit code does the rest.
+    fn refuse(&self, _: &Settings, error: &JobError) -> bool {
+        say(error);
+        false
+    }
+
+    fn exit_code(&self, fault: Fault) -> u8 {
+        const REQUEUE: u8 = 99;
+        const JOB_IN_ERROR: u8 = 100;
+        const QUEUE_IN_ERROR: u8 = 1;
+        match fault {
+            Fault::Passing => REQUEUE,
+            Fault::Job => JOB_IN_ERROR,
+            Fault::Node => QUEUE_IN_ERROR,
+        }
+    }
+
+    /// By shepherd and not by job id: a rescheduled job's next run may already have begun.
+    fn epilog_ends(&self, _: &Settings, _: &str, job: &Job) -> bool {
+        let shepherd = self.shepherd.as_ref().map(Process::id);
+        matches!(job.until, Until::SupervisorEnds { process, .. } if Some(process) == shepherd)
     }
 }

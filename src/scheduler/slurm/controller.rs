@@ -1,41 +1,41 @@
 //! What gpulock asks of slurmctld, through scontrol.
 
 use super::report::{self, Question, Report, Seal};
-use crate::host::Host;
-use crate::scheduler::JobError;
+use crate::scheduler::error::JobError;
 use crate::scheduler::query::Client;
+use crate::settings::Settings;
 use crate::sys::child::ChildError;
 use crate::sys::process;
 
 const LOCATORS: [&str; 2] = ["SLURM_CONF", "SLURM_CONF_SERVER"];
 
 pub struct Controller<'a> {
-    host: &'a Host,
+    settings: &'a Settings,
     client: Client,
 }
 
 impl Controller<'_> {
-    pub fn of_caller(host: &Host) -> Controller<'_> {
-        Controller { host, client: Client::of_caller(host, None, &LOCATORS) }
+    pub fn of_caller(settings: &Settings) -> Controller<'_> {
+        Controller { settings, client: Client::of_caller(settings, None, &LOCATORS) }
     }
 
     /// Under slurmd the environment is slurmd's, and `PREFIX/sbin/slurmd` has `PREFIX/bin/scontrol`.
-    pub fn of_root_hook(host: &Host) -> Controller<'_> {
+    pub fn of_root_hook(settings: &Settings) -> Controller<'_> {
         let Some(daemon) = process::ancestors().find(|process| process.is_daemon("slurm")) else {
-            return Controller::of_caller(host);
+            return Controller::of_caller(settings);
         };
         let folder = daemon.program().and_then(|program| Some(program.parent()?.parent()?.join("bin")));
         let variables =
             LOCATORS.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
-        Controller { host, client: Client::of_daemon(host, folder, variables.collect()) }
+        Controller { settings, client: Client::of_daemon(settings, folder, variables.collect()) }
     }
 
     pub fn scontrol(&self, arguments: &[&str]) -> Result<Vec<u8>, ChildError> {
-        self.client.run(self.host.settings.scontrol.as_deref(), "scontrol", arguments)
+        self.client.run(self.settings.scontrol.as_deref(), "scontrol", arguments)
     }
 
     pub fn question(&self, job: u64) -> Question<'_> {
-        Question { job, node: &self.host.settings.node, resource: &self.host.settings.resource }
+        Question { job, node: &self.settings.node, resource: &self.settings.resource }
     }
 
     pub fn report(&self, job: u64) -> Result<Report, JobError> {
@@ -58,13 +58,14 @@ impl Controller<'_> {
     /// As plain text: it is faster than JSON, and every release has it.
     fn show(&self, job: u64) -> (Seal, Result<Vec<u8>, ChildError>) {
         let seal = Seal::new(crate::sys::random());
-        let sealed = Controller { host: self.host, client: self.client.clone().with(seal.variable()) };
+        let sealed =
+            Controller { settings: self.settings, client: self.client.clone().with(seal.variable()) };
         (seal, sealed.scontrol(&["-d", "show", "job", &job.to_string()]))
     }
 
     /// Sends a job back to the queue, and to other nodes if any could run it.
     pub fn requeue(&self, job: u64, report: Option<&Report>) -> Result<(), ChildError> {
-        let (id, node) = (job.to_string(), &self.host.settings.node);
+        let (id, node) = (job.to_string(), &self.settings.node);
         let has_elsewhere = |report: &&Report| {
             let nodes = self.scontrol(&["-o", "show", "node"]).unwrap_or_default();
             let others = report::count_other_nodes(&nodes, report, &self.question(job));

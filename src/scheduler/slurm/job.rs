@@ -1,151 +1,203 @@
-//! The Slurm job that this process belongs to.
+//! Slurm, as seen from one of its jobs. Prolog takes, TaskProlog tells, Epilog releases.
 
-use super::STEP_DAEMON;
 use super::controller::Controller;
 use super::report::Report;
-use crate::device::Binding;
-use crate::hook::journal;
-use crate::host::Host;
-use crate::pool::{Hold, JobId, Life, Scheduler, Side};
-use crate::scheduler::{Asker, Facts, Identity, JobError, Role};
-use crate::sys::process::{self, Process, ProcessId};
+use super::step::{STEP_DAEMON, Step};
+use crate::model::booking::Picked;
+use crate::model::record::{Job, JobId, SchedulerName, Until};
+use crate::model::request::Cpus;
+use crate::model::variables::{self, HOLD, Style, Variables};
+use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
+use crate::settings::{Settings, value::Ids};
+use crate::sys::process::{Process, ProcessId};
+use crate::sys::{self, mark, privilege::Privilege, signals};
+use crate::text::{print, printable};
+use nix::sys::signal::Signal;
 use std::cell::OnceCell;
 use std::env::var;
+use std::time::Instant;
 
-/// Answers of ended jobs that hold no device do no harm, until they are this many.
-const MOST_IDLE_RECORDS: usize = 512;
+pub const FINDER: Finder = Finder {
+    supervisor: STEP_DAEMON,
+    hook: Slurm::hook,
+    job: |daemon, role, _, caller| Some(Box::new(Slurm::find(daemon, role, caller)?)),
+};
 
-/// What a step daemon says it runs: `slurmstepd: [12.batch]`, `slurmstepd: [13.0+1]`.
-#[derive(Clone, Copy)]
-pub struct Step {
-    pub job: u64,
-    pub is_batch: bool,
-}
-
-impl Step {
-    pub fn served_by(process: &Process) -> Option<Step> {
-        let title = process.is_daemon(STEP_DAEMON).then(|| process.title())?;
-        let (job, step) = title.split_once('[')?.1.split_once('.')?;
-        Some(Step { job: job.parse().ok()?, is_batch: step.starts_with("batch") })
-    }
-
-    /// The jobs that have a step on this machine.
-    pub fn running_jobs() -> Vec<u64> {
-        process::all().filter_map(|process| Step::served_by(&process)).map(|step| step.job).collect()
-    }
-}
-
-pub struct Job {
-    identity: Identity,
+pub struct Slurm {
+    run: JobRun,
     /// Whether this is the batch script, or about to become it.
-    pub is_batch_step: bool,
-    pub(super) report: OnceCell<Report>,
+    is_batch_step: bool,
+    /// The controller's answer, which also says whether a requeue is safe.
+    report: OnceCell<Report>,
+}
+
+/// Several slurmd can share a host.
+pub fn node_name() -> Option<String> {
+    var("SLURMD_NODENAME").ok()
 }
 
 fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
     var(name).ok()?.parse().ok()
 }
 
-impl Job {
-    fn new(number: u64, run: Option<u32>, life: Life, role: Role) -> Job {
-        let id = JobId { scheduler: Scheduler::Slurm, number, task: None };
-        Job {
-            identity: Identity { id, run: run.unwrap_or(0), life, role },
+impl Slurm {
+    fn new(number: u64, run: Option<u32>, until: Until, role: Role) -> Slurm {
+        let id = JobId { scheduler: SchedulerName::Slurm, number, task: None };
+        Slurm {
+            run: JobRun { id, run: run.unwrap_or(0), until, role },
             is_batch_step: false,
             report: OnceCell::new(),
         }
     }
 
-    /// For Prolog and Epilog, whose environment is slurmd's own.
-    pub fn of_root_hook() -> Option<Job> {
-        Some(Job::new(
-            number("SLURM_JOB_ID")?,
-            number("SLURM_JOB_RESTART_COUNT"),
-            Life::Allocation,
-            Role::RootHook,
-        ))
+    /// Slurm passes its hooks no arguments, but a site's script may pass the stage that it means.
+    fn hook(daemon: Option<Process>, given: Option<Stage>, privilege: Privilege) -> Option<Hook> {
+        let is_meant = |stage| given.is_none_or(|given| given == stage);
+        let of_slurmd = |stage| {
+            let root = privilege.root()?;
+            let Some(job) = number("SLURM_JOB_ID").filter(|_| is_meant(stage)) else {
+                return Some(Hook::Idle);
+            };
+            let slurm =
+                Slurm::new(job, number("SLURM_JOB_RESTART_COUNT"), Until::Epilog, Role::RootHook(root));
+            Some(Hook::Root(root, stage, Box::new(slurm)))
+        };
+        let task = || Process::of(number("SLURM_TASK_PID")?);
+        match var("SLURM_SCRIPT_CONTEXT").ok()?.as_str() {
+            "prolog_slurmd" => of_slurmd(Stage::Prolog),
+            "epilog_slurmd" => of_slurmd(Stage::Epilog),
+            // TaskProlog's value stays in the environment of the task, which by then is another program.
+            "prolog_task" if task().is_some_and(|task| !task.name.starts_with(STEP_DAEMON)) => None,
+            "prolog_task" if is_meant(Stage::Prolog) => {
+                let parent = ProcessId::of(nix::unistd::getppid().as_raw())?;
+                let find = |daemon| Slurm::find(daemon, Role::TaskHook, parent);
+                Some(Hook::Task(Box::new(find(daemon).or_else(|| find(None))?)))
+            }
+            "prolog_task" | "epilog_task" | "prolog_srun" | "epilog_srun" | "prolog_slurmctld"
+            | "epilog_slurmctld" => Some(Hook::Idle),
+            _ => None,
+        }
     }
 
-    /// By its step daemon, which in a heterogeneous step knows the component's id when the environment does not.
-    pub fn under(daemon: Process, role: Role) -> Option<Job> {
+    /// The step daemon knows a heterogeneous component's id, which the environment does not. Without one in
+    /// sight, the hold lasts as long as the task or `caller`.
+    fn find(daemon: Option<Process>, role: Role, caller: ProcessId) -> Option<Slurm> {
+        let restarts = number("SLURM_RESTART_COUNT");
+        let supervised_by = |process| Until::SupervisorEnds { process, group: None };
+        let Some(daemon) = daemon else {
+            let task = number("SLURM_TASK_PID").filter(|_| role == Role::TaskHook).and_then(ProcessId::of);
+            let until = task.map_or(Until::CallerEnds { process: caller }, supervised_by);
+            return Some(Slurm::new(number("SLURM_JOB_ID")?, restarts, until, role));
+        };
         // TaskProlog's parent is the task-to-be, a fork of the daemon.
-        let daemon = daemon
-            .and_ancestors()
-            .take_while(|process| process.name.starts_with(STEP_DAEMON))
-            .take(2)
-            .last()?;
+        let daemon =
+            daemon.and_ancestors().take_while(|it| it.name.starts_with(STEP_DAEMON)).take(2).last()?;
         let step = Step::served_by(&daemon)?;
-        let life = Life::Keeper { process: daemon.id(), group: None };
-        Some(Job {
+        Some(Slurm {
             is_batch_step: step.is_batch,
-            ..Job::new(step.job, number("SLURM_RESTART_COUNT"), life, role)
+            ..Slurm::new(step.job, restarts, supervised_by(daemon.id()), role)
         })
     }
 
-    /// By the environment alone, where no step daemon can be seen. The hold then lasts as long as the task or `caller`.
-    pub fn from_environment(caller: ProcessId, role: Role) -> Option<Job> {
-        let task = number("SLURM_TASK_PID").filter(|_| role == Role::TaskHook).and_then(ProcessId::of);
-        let life =
-            task.map_or(Life::Caller { process: caller }, |process| Life::Keeper { process, group: None });
-        Some(Job::new(number("SLURM_JOB_ID")?, number("SLURM_RESTART_COUNT"), life, role))
+    fn is_root_hook(&self) -> bool {
+        matches!(self.run.role, Role::RootHook(_))
     }
 
-    pub(super) fn controller<'a>(&self, host: &'a Host) -> Controller<'a> {
-        match self.identity.role {
-            Role::RootHook => Controller::of_root_hook(host),
-            _ => Controller::of_caller(host),
-        }
+    fn controller<'a>(&self, settings: &'a Settings) -> Controller<'a> {
+        if self.is_root_hook() { Controller::of_root_hook(settings) } else { Controller::of_caller(settings) }
+    }
+
+    /// Only where the batch script is about to start. From anywhere else a requeue kills running work.
+    fn can_requeue(&self, settings: &Settings) -> bool {
+        let Some(report) = self.report.get() else {
+            return self.is_batch_step && self.run.run < settings.requeue_limit;
+        };
+        let is_batch_host =
+            report.batch_host.as_ref() == Some(&settings.node) && report.het_offset.unwrap_or(0) == 0;
+        let is_before_start = if self.is_root_hook() { is_batch_host } else { self.is_batch_step };
+        is_before_start && report.is_batch && report.may_requeue && report.restarts < settings.requeue_limit
     }
 }
 
-impl Asker for Job {
-    fn identity(&self) -> Identity {
-        self.identity
+/// A line of TaskProlog's for the job's output. Its standard error is discarded.
+fn message(text: &str) -> String {
+    format!("print gpulock: {}\n", printable(text))
+}
+
+impl Scheduler for Slurm {
+    fn job(&self) -> JobRun {
+        self.run
     }
 
-    fn ask(&self, host: &Host) -> Result<Facts, JobError> {
-        let report = self.controller(host).report(self.identity.id.number)?;
+    fn node_name(&self) -> Option<String> {
+        node_name()
+    }
+
+    fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError> {
+        let report = self.controller(settings).report(self.run.id.number)?;
         let report = self.report.get_or_init(|| report);
-        Ok(Facts {
-            booking: report.booking.clone(),
-            binding: Binding::Ranks(report.cpus.clone()),
+        let job = Job {
+            id: self.run.id,
             run: report.restarts,
             // Only root's record is believed, and root's hook has these from slurmd.
-            owner: number("SLURM_JOB_UID").or(report.owner_uid).unwrap_or_else(crate::sys::uid),
+            owner: number("SLURM_JOB_UID").or(report.owner_uid).unwrap_or_else(sys::uid),
             user: var("SLURM_JOB_USER").unwrap_or_default(),
-            name: report.name.clone(),
-        })
+            name: Job::shortened(&report.name),
+            until: self.run.until,
+        };
+        let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
+        let style = Style { uuids: settings.ids == Ids::Uuid, sge_gpu: false, keeps_list };
+        Ok(BookedJob { job, booking: report.booking.clone(), cpus: Cpus::Ranks(report.cpus.clone()), style })
     }
 
-    /// Asks about holds whose Epilog has not run and that have no step here. No answer is not "gone".
-    fn reclaim(&self, host: &Host) {
-        if self.identity.role != Role::RootHook {
-            return;
+    /// Prolog has nobody to tell: TaskProlog finds its record. Slurm takes the rest of each line as it is.
+    fn deliver(&self, variables: &Variables) -> Result<(), JobError> {
+        if self.is_root_hook() {
+            return Ok(());
         }
-        let holds = host.pools.scan(Side::Jobs, None).unwrap_or_default().holds;
-        let (running, controller) = (Step::running_jobs(), self.controller(host));
-        let deadline = std::time::Instant::now() + host.settings.query_timeout;
-        let mut ended = Vec::new();
-        for record in holds.iter().map(|hold| &hold.record) {
-            let Some(job) = record.job().filter(|job| job.life == Life::Allocation) else { continue };
-            // A refused job ends at once, so its record is most likely a leftover.
-            let matters =
-                !record.devices.is_empty() || record.refusal.is_some() || holds.len() > MOST_IDLE_RECORDS;
-            if matters
+        number("SLURM_TASK_PID").inspect(|&task| mark::set(task, variables::get(variables, HOLD)));
+        let exports = variables
+            .iter()
+            .map(|(name, value)| format!("export {}={}\n", printable(name), printable(value)));
+        let caveat = variables::caveat(variables).filter(|_| number("SLURM_LOCALID") == Some(0));
+        print(&exports.chain(caveat.map(message)).collect::<String>()).map_err(JobError::Output)
+    }
+
+    fn refuse(&self, settings: &Settings, error: &JobError) -> bool {
+        let may_help = !matches!(error, JobError::Recorded(_) | JobError::Amount(_) | JobError::Settings(_))
+            && error.fault() != Fault::Node;
+        let is_requeued = may_help && self.can_requeue(settings) && {
+            // The requeue ends this very job, and the exclusion has yet to follow.
+            let _until_done = signals::block(&[Signal::SIGTERM]);
+            self.controller(settings).requeue(self.run.id.number, self.report.get()).is_ok()
+        };
+        if !self.is_root_hook() {
+            let _ = print(&message(&error.to_string()));
+        }
+        is_requeued
+    }
+
+    /// A Prolog that fails drains the node, and a TaskProlog only fails its task.
+    fn exit_code(&self, _: Fault) -> u8 {
+        u8::from(!self.is_root_hook())
+    }
+
+    /// By job and node, not by run: after a requeue Epilog already sees the next restart count.
+    fn epilog_ends(&self, settings: &Settings, node: &str, job: &Job) -> bool {
+        node == settings.node && job.id == self.run.id
+    }
+
+    /// Asks the controller about those that have no step here. No answer is not "gone".
+    fn have_left<'a>(&self, settings: &Settings, jobs: &[(&'a str, &'a Job)]) -> Vec<(&'a str, &'a Job)> {
+        let (running, controller) = (Step::running_jobs(), self.controller(settings));
+        let deadline = Instant::now() + settings.query_timeout;
+        let has_left = |(node, job): &(&str, &Job)| {
+            job.id.scheduler == SchedulerName::Slurm
                 && !running.contains(&job.id.number)
-                && std::time::Instant::now() < deadline
-                && controller
-                    .run_on(job.id.number, &record.node)
-                    .is_ok_and(|run| run.is_none_or(|run| run > job.run))
-            {
-                ended.push(&record.id);
-            }
-        }
-        let has_ended = |hold: &Hold| ended.contains(&&hold.record.id);
-        if !ended.is_empty()
-            && let Err(error) = crate::hook::release(host, Side::Jobs, journal::Ending::Reclaimed, has_ended)
-        {
-            journal::warn(&host.settings, error);
-        }
+                && Instant::now() < deadline
+                && controller.run_on(job.id.number, node).is_ok_and(|run| run.is_none_or(|run| run > job.run))
+        };
+        jobs.iter().copied().filter(has_left).collect()
     }
 }

@@ -1,11 +1,6 @@
 //! Slurm.
 
-mod controller;
-pub mod hooks;
-mod job;
+pub mod controller;
+pub mod job;
 pub mod report;
-
-pub use controller::Controller;
-pub use job::{Job, Step};
-
-pub const STEP_DAEMON: &str = "slurmstepd";
+pub mod step;

@@ -6,8 +6,8 @@ mod qconf;
 mod queues;
 
 use super::{Finding, Subject, hooks};
+use crate::scheduler::grid_engine::cell::{Cell, is_not_an_admin_host};
 use crate::scheduler::grid_engine::report::{self, Question, ReportError};
-use crate::scheduler::grid_engine::{Cell, is_not_an_admin_host};
 use crate::settings::Settings;
 use crate::sys::{self, child::ChildError};
 use qconf::{Configuration, Qconf};
@@ -23,12 +23,13 @@ pub fn is_installed(settings: &Settings) -> bool {
 }
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
-    let (host, execd) = (subject.host, super::daemon(DAEMON));
+    let (settings, execd) = (subject.settings, super::daemon(DAEMON));
     // A health check has no SGE_ROOT of its own.
-    let cell =
-        execd.filter(|_| std::env::var_os("SGE_ROOT").is_none()).and_then(|it| Cell::of_daemon(host, &it));
-    let qconf = Qconf { host, cell: cell.unwrap_or_else(|| Cell::of_caller(host)) };
-    let name = Some(host.settings.node.clone()).filter(|name| *name != sys::host_name());
+    let cell = execd
+        .filter(|_| std::env::var_os("SGE_ROOT").is_none())
+        .and_then(|it| Cell::of_daemon(settings, &it));
+    let qconf = Qconf { settings, cell: cell.unwrap_or_else(|| Cell::of_caller(settings)) };
+    let name = Some(settings.node.clone()).filter(|name| *name != sys::host_name());
     let name = name.unwrap_or_else(sys::full_host_name);
     examine(subject, &qconf, &name).unwrap_or_else(|error| vec![unanswered(subject, &error, &name)])
 }
@@ -71,7 +72,7 @@ fn examine(subject: &Subject, qconf: &Qconf, name: &str) -> Result<Vec<Finding>,
 fn qstat(subject: &Subject, qconf: &Qconf, name: &str) -> Finding {
     let (job, resource) = (u32::MAX.into(), &subject.settings.resource);
     let question = Question { job, task: None, resource, host: name, slots: 1, is_master: true };
-    match qconf.cell.job(subject.host, job).map(|answer| report::read(&answer, &question, None)) {
+    match qconf.cell.job(subject.settings, job).map(|answer| report::read(&answer, &question, None)) {
         Ok(Ok(_) | Err(ReportError::UnknownJob(_))) => {
             Finding::ok(format_args!("Grid Engine answers qstat on {name}"))
         }

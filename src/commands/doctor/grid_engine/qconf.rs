@@ -1,8 +1,7 @@
 //! Grid Engine's configuration, as `qconf` shows it.
 
 use crate::commands::doctor::{Finding, finding::quoted};
-use crate::host::Host;
-use crate::scheduler::grid_engine::Cell;
+use crate::scheduler::grid_engine::cell::Cell;
 use crate::sys::child::ChildError;
 use std::collections::BTreeMap;
 
@@ -56,13 +55,13 @@ impl Object {
 }
 
 pub struct Qconf<'a> {
-    pub host: &'a Host,
+    pub settings: &'a crate::settings::Settings,
     pub cell: Cell,
 }
 
 impl Qconf<'_> {
     pub fn text(&self, arguments: &[&str]) -> Result<String, ChildError> {
-        Ok(String::from_utf8_lossy(&self.cell.qconf(self.host, arguments)?).into_owned())
+        Ok(String::from_utf8_lossy(&self.cell.qconf(self.settings, arguments)?).into_owned())
     }
 
     /// Empty if qmaster says that there are none.

@@ -5,7 +5,7 @@ mod gres;
 mod prologs;
 
 use super::{Finding, Subject, hooks};
-use crate::scheduler::slurm::Controller;
+use crate::scheduler::slurm::controller::Controller;
 use crate::settings::Settings;
 use crate::sys::child::ChildError;
 use crate::text::join;
@@ -21,7 +21,7 @@ pub fn is_installed(settings: &Settings) -> bool {
 }
 
 pub fn check(subject: &Subject) -> Vec<Finding> {
-    examine(subject, &Controller::of_root_hook(subject.host)).unwrap_or_else(|error| {
+    examine(subject, &Controller::of_root_hook(subject.settings)).unwrap_or_else(|error| {
         let fault = Finding::fault(format_args!("hooks cannot ask Slurm: {error}"));
         vec![match error {
             ChildError::Unrunnable { .. } => {

@@ -2,8 +2,8 @@
 
 use super::AnswerError;
 use super::complex::{Complex, Consumable};
+use crate::model::booking::{Booking, Picked};
 use crate::scheduler::answer::{MOST_DEVICES, excerpt};
-use crate::scheduler::booking::{Booking, Picked};
 
 /// The part of a job that is asked about.
 #[derive(Clone, Copy, Debug)]

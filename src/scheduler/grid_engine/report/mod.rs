@@ -5,8 +5,8 @@ mod plain;
 pub use super::qmaster::{AnswerError as ReportError, Complex, read_complex};
 
 use super::qmaster::{self, TaskOnHost};
+use crate::model::booking::Booking;
 use crate::scheduler::answer;
-use crate::scheduler::booking::Booking;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Question<'a> {

@@ -1,6 +1,6 @@
 use super::*;
+use crate::model::booking::Picked;
 use crate::scheduler::answer::samples::{as_saved, capture, index, text};
-use crate::scheduler::booking::Picked;
 
 const JOB_1: Question =
     Question { job: 1, task: None, resource: "gpu", host: "node1", slots: 1, is_master: true };

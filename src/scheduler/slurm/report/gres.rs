@@ -2,9 +2,9 @@
 
 use super::ReportError;
 use super::host_list::{NumberRange, items};
+use crate::model::booking::{Booking, Picked};
 use crate::model::share::Share;
 use crate::scheduler::answer::MOST_DEVICES;
-use crate::scheduler::booking::{Booking, Picked};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Slurm sets `CUDA_VISIBLE_DEVICES` for these alone. Under other names its indices reach no job.

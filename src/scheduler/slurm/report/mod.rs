@@ -15,7 +15,7 @@ pub use nodes::count_other_nodes;
 pub use saved::read;
 pub use seal::{Seal, without_records};
 
-use crate::scheduler::booking::Booking;
+use crate::model::booking::Booking;
 use host_list::HostList;
 
 #[derive(Clone, Copy, Debug)]

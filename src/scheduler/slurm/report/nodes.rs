@@ -2,8 +2,8 @@
 
 use super::host_list::HostList;
 use super::{Question, Report, ReportError, gres};
+use crate::model::booking::Booking;
 use crate::scheduler::answer;
-use crate::scheduler::booking::Booking;
 
 /// How many other nodes are in the job's partition, are not excluded by it, and have what it booked here.
 pub fn count_other_nodes(show_node: &[u8], report: &Report, question: &Question) -> Result<u32, ReportError> {

@@ -1,8 +1,8 @@
 use super::host_list::HostList;
 use super::*;
+use crate::model::booking::Picked;
 use crate::model::share::Share;
 use crate::scheduler::answer::samples::{as_saved, capture, index, text};
-use crate::scheduler::booking::Picked;
 
 const CARDS: Question = Question { job: 1, node: "n1", resource: "cards" };
 const BOTH: Question = Question { job: 7, ..CARDS };

@@ -1,0 +1,166 @@
+//! A job's GPUs for what runs as its owner: TaskProlog, Grid Engine's starter, and the job's own script.
+//!
+//! Where root's prolog has run they repeat its answer. Otherwise each step keeps the job's hold alive
+//! with a record of its own, in the users' pool.
+
+use super::error::CommandError;
+use super::{Invocation, run};
+use crate::acquire::{AcquireError, NewHold, booked, device_source};
+use crate::model::record::{Holder, Job, Record};
+use crate::model::variables::{self, HOLD, Style, Variables};
+use crate::model::{node::Node, request::Request};
+use crate::pool::{Pool, Side, asking::Asking, hold::Hold, store::Writable};
+use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::grid_engine::job::{GridEngine, SHEPHERD};
+use crate::scheduler::{JobRun, Role, Scheduler, grid_engine, inventory::Inventory};
+use crate::settings::{Settings, Trust};
+use crate::sys::process::{self, Liveness, ProcessId};
+use crate::sys::{self, mark};
+use std::ffi::OsString;
+use std::time::Duration;
+
+/// Slurm's TaskProlog. Returns its exit code.
+pub fn task_hook(invocation: &Invocation, scheduler: &dyn Scheduler) -> u8 {
+    crate::hook::leave_the_owners_surroundings(scheduler.exit_code(Fault::Passing));
+    let refuse = |settings: &Settings, error: JobError| {
+        scheduler.refuse(settings, &error);
+        scheduler.exit_code(error.fault())
+    };
+    match invocation.overrides.load(Trust::FileOnly(invocation.privilege), scheduler.node_name()) {
+        Err(error) => refuse(&Settings::default(), error.into()),
+        Ok(settings) => {
+            let delivered =
+                grant(&settings, scheduler).and_then(|it| it.map_or(Ok(()), |it| scheduler.deliver(&it)));
+            delivered.map_or_else(|error| refuse(&settings, error), |()| 0)
+        }
+    }
+}
+
+/// Grid Engine's `starter_method`.
+pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, CommandError> {
+    let shepherd = process::ancestors().find(|process| process.is_daemon(SHEPHERD));
+    let find =
+        |shepherd| GridEngine::find(shepherd, Role::TaskHook, invocation.privilege, ProcessId::current());
+    let scheduler = find(shepherd).or_else(|| find(None)).ok_or(JobError::Unidentified)?;
+    let settings = invocation.overrides.load(Trust::FileOnly(invocation.privilege), None);
+    let folder = scheduler.folder.as_ref();
+    match settings.map_err(JobError::from).and_then(|settings| grant(&settings, &scheduler)) {
+        Ok(variables) => {
+            let variables = variables.unwrap_or_default();
+            mark::set(0, variables::get(&variables, HOLD));
+            Err(run::exec(grid_engine::starter::command(&words[0], &words[1..], folder).envs(variables)))
+        }
+        // A job's own 99 and 100 mean what a prolog's do. A task's would reach only its caller.
+        Err(error) if error.fault() != Fault::Node && folder.is_some_and(|it| !it.is_parallel_task) => {
+            crate::text::say(&error);
+            Ok(scheduler.exit_code(error.fault()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The job's variables. `None` when a hook finds itself on a node without GPUs.
+pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Variables>, JobError> {
+    let run = scheduler.job();
+    if let Some(variables) = recall(settings, &run)? {
+        return Ok(Some(variables));
+    }
+    let inventory = Inventory::start(settings, Side::Users)?;
+    if run.role != Role::Script && inventory.has_no_gpus() {
+        return Ok(None);
+    }
+    // The longest that another task can take to get the answer.
+    let longest = settings.query_timeout * 2 + settings.probe_timeout + settings.job_wait;
+    let _one_task_at_a_time = Asking::wait(settings, run.id, longest)?;
+    // The tasks of a step are all to fail for one reason. A script may try again.
+    let leave_reason = |job: &Job, error: &JobError| {
+        if run.role == Role::TaskHook && !matches!(error, JobError::Recorded(_)) {
+            let _ = booked::leave_refusal(settings, Side::Users, job, error.to_string());
+        }
+    };
+    if let Some(variables) = recall_or_renew(settings, &run)? {
+        return Ok(Some(variables));
+    }
+    let unasked = Job {
+        id: run.id,
+        run: run.run,
+        owner: sys::uid(),
+        user: String::new(),
+        name: String::new(),
+        until: run.until,
+    };
+    let booked = scheduler.ask(settings).inspect_err(|error| leave_reason(&unasked, error))?;
+    let take = || {
+        // The environment can be wrong about how often the job was requeued.
+        if booked.job.run != run.run
+            && let Some(variables) = recall_or_renew(settings, &JobRun { run: booked.job.run, ..run })?
+        {
+            return Ok(variables);
+        }
+        if booked.job.run > 0 {
+            let is_earlier = |hold: &Hold| {
+                hold.writer() == sys::uid()
+                    && hold
+                        .record
+                        .job()
+                        .is_some_and(|job| booked.supersedes(settings, &hold.record.node, job))
+            };
+            Writable::open(Side::Users, settings)?.lock(&|| {})?.release(is_earlier, &mut Vec::new())?;
+        }
+        let node = inventory.finish(booked.booked_nothing())?;
+        let request = booked.request(&node)?;
+        Ok(take(settings, node, &request, &booked.new_hold(Side::Users), settings.job_wait)?)
+    };
+    take().inspect_err(|error| leave_reason(&booked.job, error)).map(Some)
+}
+
+/// What this run of the job has already been told on this node: by root's prolog, or in this same step.
+pub fn recall(settings: &Settings, run: &JobRun) -> Result<Option<Variables>, JobError> {
+    if let Some(variables) = run.earlier_answer(settings, &Pool::Jobs.scan(settings)?, |_| true)? {
+        return Ok(Some(variables));
+    }
+    let mut scan = Pool::Users.scan(settings)?;
+    scan.holds.retain(|hold| hold.record.job().is_some_and(|job| job.until == run.until));
+    scan.refusals.retain(|_| run.role == Role::TaskHook);
+    run.earlier_answer(settings, &scan, |_| true)
+}
+
+/// Also takes up the hold of another step. One that has lapsed is renewed only if its devices are still free.
+fn recall_or_renew(settings: &Settings, run: &JobRun) -> Result<Option<Variables>, JobError> {
+    if let Some(variables) = recall(settings, run)? {
+        return Ok(Some(variables));
+    }
+    let scan = Pool::Users.scan(settings)?;
+    let own = scan
+        .dead
+        .into_iter()
+        .chain(scan.holds)
+        .filter(|hold| hold.is_of_this_boot && run.has(settings, hold));
+    let Some(Hold { record, liveness, .. }) =
+        own.max_by_key(|it| (it.liveness != Liveness::Dead, it.record.since))
+    else {
+        return Ok(None);
+    };
+    let uuids = record.devices.iter().map(|device| device.uuid.clone()).collect();
+    let request = Request { is_settled: liveness != Liveness::Dead, ..Request::settled(uuids, record.share) };
+    let node = if request.is_for_nothing() {
+        Node::default()
+    } else {
+        device_source(settings, Side::Users).load()?
+    };
+    let Record { id, holder: Holder::Job(job), inside, .. } = record.clone() else { return Ok(None) };
+    let holder = Holder::Job(Box::new(Job { until: run.until, ..*job }));
+    let new =
+        NewHold { side: Side::Users, id, holder, inside, style: Style::default(), renews: Some(record) };
+    Ok(take(settings, node, &request, &new, Duration::ZERO).ok())
+}
+
+fn take(
+    settings: &Settings,
+    node: Node,
+    request: &Request,
+    new: &NewHold,
+    patience: Duration,
+) -> Result<Variables, AcquireError> {
+    booked::take(settings, node, request, new, patience, &mut Vec::new()).map(|hold| hold.record.variables)
+}

@@ -1,0 +1,122 @@
+//! `eval "$(gpulock prolog)"`: GPUs for the calling shell, or what its job booked.
+
+use super::dialect::Script;
+use super::evaluator::Shell;
+use super::saved::Saved;
+use super::{ShellChoice, ask_again_if_passed_on};
+use crate::acquire::{AcquireError, Grant};
+use crate::commands::error::CommandError;
+use crate::commands::take::{TakeOptions, inherited_variables};
+use crate::commands::{Invocation, enclosing, in_job, print, release};
+use crate::device::has_amd_driver;
+use crate::model::record::Holder;
+use crate::model::variables::{self, HOLD, Variables};
+use crate::pool;
+use crate::scheduler::{self, Role};
+use crate::settings::Settings;
+use crate::sys::{mark, privilege::Privilege};
+use crate::text::say;
+use std::io::IsTerminal;
+
+/// Without `has_count` the shell gets what its job booked, and the options say only how to wait for and name it.
+pub fn run(
+    invocation: &Invocation,
+    options: &TakeOptions,
+    has_count: bool,
+    choice: ShellChoice,
+) -> Result<u8, CommandError> {
+    let shell = choice.shell().inspect_err(|_| hide(choice.script(None), Shell::evaluating().as_ref()))?;
+    let delivered = deliver(invocation, options, has_count, choice.script(Some(&shell)), &shell);
+    delivered.inspect_err(|_| hide(choice.script(Some(&shell)), Some(&shell))).map(|()| 0)
+}
+
+/// The answer to arguments that do not parse.
+pub fn misuse() {
+    let shell = Shell::evaluating();
+    hide(ShellChoice::default().script(shell.as_ref()), shell.as_ref());
+}
+
+fn deliver(
+    invocation: &Invocation,
+    options: &TakeOptions,
+    has_count: bool,
+    mut script: Script,
+    shell: &Shell,
+) -> Result<(), CommandError> {
+    let (settings, privilege) = (invocation.settings_for_shell()?, invocation.privilege);
+    let saved = Saved::recall_or_take(shell.id.pid);
+    let grant =
+        has_count.then(|| for_shell(&settings, privilege, options, shell, &saved.earlier)).transpose()?;
+    let variables = match &grant {
+        Some(grant) => grant.hold.record.variables.clone(),
+        None => for_job(&settings, privilege, options, shell)?,
+    };
+    let hold_id = variables::get(&variables, HOLD);
+    saved.keep(script.set_all(&variables), hold_id.unwrap_or_default());
+    ask_again_if_passed_on(shell, &mut script);
+    if let Err(error) = print(&script.text) {
+        if let Some(Grant { hold, lifeline: Some(_) }) = grant {
+            release::from_users_pool(&settings, |it| it.identity() == hold.identity())?;
+        }
+        return Err(error);
+    }
+    mark::set(shell.id.pid, hold_id);
+    variables::caveat(&variables).inspect(|caveat| say(caveat));
+    if std::io::stdout().is_terminal() {
+        say("these GPUs are held now, but the lines above take effect only through eval");
+    } else if shell.may_be_a_go_between && shell.dialect.is_none() {
+        say(format_args!(
+            "the hold ends with {} (pid {}); --pid names another holder",
+            shell.program, shell.id.pid
+        ));
+    }
+    Ok(())
+}
+
+fn for_shell(
+    settings: &Settings,
+    privilege: Privilege,
+    options: &TakeOptions,
+    shell: &Shell,
+    inherited: &Variables,
+) -> Result<Grant, AcquireError> {
+    let asked = options.request.to_string();
+    let holder = Holder::Shell { process: shell.id, program: shell.program.clone(), request: asked.clone() };
+    let (grant, _) = options.take(settings, privilege, options.devices(settings)?, holder, inherited)?;
+    match &grant.hold.record.holder {
+        Holder::Shell { request: held, .. } if *held != asked => Err(AcquireError::Impossible(format!(
+            "this shell already holds {held}; evaluate `gpulock epilog` before asking for {asked}"
+        ))),
+        _ => Ok(grant),
+    }
+}
+
+fn for_job(
+    settings: &Settings,
+    privilege: Privilege,
+    options: &TakeOptions,
+    shell: &Shell,
+) -> Result<Variables, CommandError> {
+    if options.request.chooses_devices() {
+        return Err(CommandError::Usage("add --gpus N; without it, prolog gives a job what it booked"));
+    }
+    let (ids, job_wait) =
+        (options.ids.unwrap_or(settings.ids), options.patience.unwrap_or(settings.job_wait));
+    let settings = Settings { ids, job_wait, ..settings.clone() };
+    if let Some(scheduler) = scheduler::surrounding_job(Role::Script, privilege, shell.id) {
+        return Ok(in_job::grant(&settings, scheduler.as_ref())?.unwrap_or_default());
+    }
+    let holds = pool::all_holds(&settings)?;
+    Ok(enclosing::job_by_descent(&holds).ok_or(CommandError::NoJob)?.record.variables.clone())
+}
+
+/// Work that goes on after a failed `prolog` must not find every GPU.
+fn hide(mut script: Script, shell: Option<&Shell>) {
+    script.set_all(&variables::hiding(has_amd_driver()));
+    if let Some(shell) = shell {
+        let inherited = inherited_variables();
+        Saved::recall_or_take(shell.id.pid)
+            .keep(&mut script, variables::get(&inherited, HOLD).unwrap_or_default());
+    }
+    let _ = print(&script.fail().text);
+}

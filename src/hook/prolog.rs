@@ -1,0 +1,100 @@
+//! Root's prolog: find the job, ask, acquire, confine, record, deliver.
+
+use super::journal::{self, Ending};
+use super::release;
+use crate::acquire::{AcquireError, booked};
+use crate::model::record::{Job, Record, Until};
+use crate::pool::{Pool, Side};
+use crate::scheduler::{BookedJob, Scheduler, error::JobError, inventory::Inventory};
+use crate::settings::Settings;
+use crate::sys::privilege::Root;
+use std::time::Duration;
+
+/// Records of ended jobs that hold no device do no harm, until they are this many.
+const MOST_IDLE_RECORDS: usize = 512;
+
+pub fn run(root: Root, settings: &Settings, scheduler: &dyn Scheduler) -> Result<(), JobError> {
+    // Find the job. A hook that is run twice gives the same answer.
+    let this_run = scheduler.job();
+    let is_this_run = |job: &Job| job.until == this_run.until;
+    if let Some(variables) = this_run.earlier_answer(settings, &Pool::Jobs.scan(settings)?, is_this_run)? {
+        return scheduler.deliver(&variables);
+    }
+
+    // Ask the driver and the scheduler, side by side.
+    let inventory = Inventory::start(settings, Side::Jobs(root))?;
+    if inventory.has_no_gpus() {
+        return Ok(());
+    }
+    let booked = scheduler.ask(settings)?;
+
+    // Acquire, confine and record. If that fails, the job's tasks need the reason.
+    let record = grant(root, settings, scheduler, &booked, inventory).inspect_err(|error| {
+        if booked.job.until == Until::Epilog {
+            let _ = booked::leave_refusal(settings, Side::Jobs(root), &booked.job, error.to_string());
+        }
+    })?;
+
+    scheduler.deliver(&record.variables)
+}
+
+fn grant(
+    root: Root,
+    settings: &Settings,
+    scheduler: &dyn Scheduler,
+    booked: &BookedJob,
+    inventory: Inventory,
+) -> Result<Record, JobError> {
+    if booked.job.run > 0 {
+        release::jobs(root, settings, Ending::Reclaimed, |node, job| booked.supersedes(settings, node, job))?;
+    }
+    let node = inventory.finish(booked.booked_nothing())?;
+    let (request, new) = (booked.request(&node)?, booked.new_hold(Side::Jobs(root)));
+    let take = |patience| {
+        let mut ended = Vec::new();
+        let taken = booked::take(settings, node.clone(), &request, &new, patience, &mut ended);
+        release::log(root, settings, &ended, Ending::Reclaimed);
+        taken
+    };
+    let hold = match take(Duration::ZERO) {
+        Err(AcquireError::Shortage(_)) => {
+            reclaim(root, settings, scheduler).unwrap_or_else(|error| journal::warn(settings, error));
+            take(settings.job_wait)?
+        }
+        taken => taken?,
+    };
+
+    if (settings.confine || settings.dcgm_folder.is_some())
+        && let Err(error) = release::reconcile(root, settings)
+    {
+        release::holds(
+            root,
+            settings,
+            Ending::Reclaimed,
+            |it| it.identity() == hold.identity(),
+            |_, _| false,
+        )?;
+        return Err(error.into());
+    }
+    hold.as_job_hold().inspect(|hold| journal::granted(settings, hold));
+    Ok(hold.record)
+}
+
+/// Frees what jobs hold whose epilog never ran, which only the scheduler can tell.
+fn reclaim(root: Root, settings: &Settings, scheduler: &dyn Scheduler) -> Result<(), JobError> {
+    let scan = Pool::Jobs.scan(settings)?;
+    let records = scan.holds.iter().map(|hold| &hold.record);
+    let holding = records.filter(|it| !it.devices.is_empty() || scan.holds.len() > MOST_IDLE_RECORDS);
+    // A refused job ends at once, so a refusal that is still here has most likely missed its epilog.
+    let refused = scan.refusals.iter().map(|it| (it.node.as_str(), &it.job));
+    let suspects = holding.filter_map(|it| Some((it.node.as_str(), it.job()?))).chain(refused);
+    let gone = scheduler
+        .have_left(settings, &Vec::from_iter(suspects.filter(|(_, job)| job.until == Until::Epilog)));
+    if !gone.is_empty() {
+        let is_gone = |node: &str, job: &Job| {
+            gone.iter().any(|it| (it.0, it.1.id, it.1.run) == (node, job.id, job.run))
+        };
+        release::jobs(root, settings, Ending::Reclaimed, is_gone)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! What a scheduler booked for one job on one node.
+
+use super::share::Share;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Booking {
+    /// How many GPUs; Grid Engine also books fractions.
+    pub amount: f64,
+    /// The part of `amount` that was booked by type, as in `cards:a100:2`.
+    pub typed: Vec<(String, usize)>,
+    /// The devices, when the scheduler chose them itself.
+    pub picked: Option<Picked>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Picked {
+    /// Grid Engine's RSMAP ids: indices, UUIDs or names that end in an index.
+    Ids(Vec<String>),
+    /// Positions among the node's GPUs in Slurm's `gres.conf`.
+    Positions(Vec<usize>),
+    /// Slurm's `shard` or `mps`: part of the GPUs at these positions. Older releases do not say how much.
+    Parts(Vec<usize>, Option<Share>),
+}

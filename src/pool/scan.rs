@@ -1,0 +1,170 @@
+//! Reads a pool, and sorts the live from the dead.
+
+use super::error::PoolError;
+use super::format::{ASKING, LIFELINE, RECORD, RECORD_LIMIT, Stored, device_in};
+use super::hold::{Hold, Locks, Refusal, liveness};
+use super::store::Store;
+use crate::model::record::Holder;
+use crate::sys::dir::{self, Dir, FileError, optional, read_whole};
+use crate::sys::{self, lifeline::Lifeline, process::Liveness, stopwatch::Stopwatch};
+use std::collections::{HashMap, HashSet};
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+/// Anybody can flood the users' pool. Past this much processor time, the rest of one user's locks are
+/// not read, and count as holding the devices that they are named for.
+const TIME_FOR_EACH_USER: Duration = Duration::from_secs(1);
+const TIME_FOR_ALL: Duration = Duration::from_secs(10);
+
+/// What a pool had at one time.
+#[derive(Default)]
+pub struct Scan {
+    /// Those that count as held.
+    pub holds: Vec<Hold>,
+    pub dead: Vec<Hold>,
+    pub refusals: Vec<Refusal>,
+    /// Entries that hold nothing: locks that were never finished or are spent, and other people's files.
+    pub(super) leftovers: Vec<String>,
+    /// Every entry that is named like a lock.
+    pub(super) names: HashSet<String>,
+    pub(super) asking: Vec<String>,
+}
+
+/// What one record turned out to be.
+enum Finding {
+    Hold(Hold),
+    Refusal(Refusal),
+    Leftover,
+    /// It may be a live lock of another machine that mounts the same folder, so it is left alone.
+    Foreign,
+}
+
+pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
+    let (stopwatch, mut scan) = (Stopwatch::start(), Scan::default());
+    store.dir.each_entry(|name| {
+        scan.names.extend(name.filter(|name| device_in(name).is_some()).map(String::from));
+        scan.asking.extend(name.filter(|name| name.ends_with(ASKING)).map(String::from));
+        stopwatch.spent() <= TIME_FOR_ALL
+    })?;
+    let mut by_inode: HashMap<u64, Finding> = HashMap::with_capacity(scan.names.len());
+    let mut spent_on: HashMap<u32, Duration> = HashMap::new();
+    for name in scan.names.iter().take_while(|_| stopwatch.spent() <= TIME_FOR_ALL) {
+        let Some((lock, file, metadata)) = open_lock(&store.dir, name)? else {
+            scan.leftovers.push(name.clone());
+            continue;
+        };
+        let locks = || Locks {
+            pool: store.pool,
+            folder: store.dir.clone(),
+            names: Vec::new(),
+            writer: metadata.uid(),
+        };
+        let spent = spent_on.entry(metadata.uid()).or_default();
+        if *spent > TIME_FOR_EACH_USER && !by_inode.contains_key(&metadata.ino()) {
+            let record = Stored::stand_in(name, &store.node, Holder::Unread).into_record();
+            let locks = Locks { names: vec![name.clone()], ..locks() };
+            scan.holds.push(Hold {
+                record,
+                liveness: Liveness::Unknown,
+                is_confirmed: true,
+                is_of_this_boot: true,
+                locks,
+            });
+            continue;
+        }
+        let finding = match by_inode.entry(metadata.ino()) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(new) => {
+                let before = stopwatch.spent();
+                let bytes = read_whole(&file, &metadata).map_err(lock.error("read", RECORD))?;
+                let finding =
+                    Stored::parse(&bytes, name).map(|it| judge(it, &store.node, &lock, &metadata, locks()));
+                *spent += stopwatch.spent() - before;
+                new.insert(finding.unwrap_or(Finding::Leftover))
+            }
+        };
+        match finding {
+            Finding::Hold(hold) => add_lock(hold, name),
+            Finding::Refusal(refusal) => refusal.locks.names.push(name.clone()),
+            Finding::Leftover => scan.leftovers.push(name.clone()),
+            Finding::Foreign => {}
+        }
+    }
+    if stopwatch.spent() > TIME_FOR_ALL {
+        return Err(PoolError::Flooded(store.dir.path().to_owned()));
+    }
+    for finding in by_inode.into_values() {
+        match finding {
+            Finding::Hold(hold) if hold.liveness == Liveness::Dead => scan.dead.push(hold),
+            Finding::Hold(hold) => scan.holds.push(hold),
+            Finding::Refusal(refusal) => scan.refusals.push(refusal),
+            Finding::Leftover | Finding::Foreign => {}
+        }
+    }
+    Ok(scan)
+}
+
+fn add_lock(hold: &mut Hold, name: &str) {
+    // Only its locks' names say which devices a record from a later release has.
+    if matches!(hold.record.holder, Holder::Newer) && !hold.locks.names.is_empty() {
+        hold.record.devices.extend(Stored::stand_in(name, "", Holder::Newer).into_record().devices);
+    }
+    hold.locks.names.push(name.to_owned());
+}
+
+/// `None` for what is no lock. Any other failure is an error: an unread lock may be a live one.
+fn open_lock(pool: &Dir, name: &str) -> dir::Result<Option<(Dir, File, Metadata)>> {
+    use nix::libc::{EACCES, EISDIR, ELOOP, ENODEV, ENOENT, ENOTDIR, ENXIO, EWOULDBLOCK};
+    let open = || {
+        let lock = pool.open_dir(name)?;
+        let (file, metadata) = lock.open_regular(RECORD, RECORD_LIMIT)?;
+        Ok((lock, file, metadata))
+    };
+    open().map(Some).or_else(|error: FileError| match error.source.raw_os_error() {
+        None | Some(ENOENT | ENOTDIR | EISDIR | ELOOP | ENXIO | ENODEV | EWOULDBLOCK) => Ok(None),
+        Some(EACCES) if !pool.is_open_to_all(name, RECORD) => Ok(None),
+        Some(_) => Err(error),
+    })
+}
+
+fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks: Locks) -> Finding {
+    let lifeline_is_held = || Lifeline::is_held_at(lock, LIFELINE);
+    let is_confirmed = is_confirmed(file) || matches!(stored.holder, Holder::Newer);
+    // A container can have a boot id of its own, or none, so another id proves nothing.
+    let has_our_boot_id = stored.boot == sys::boot_id() && !stored.boot.is_empty();
+    let is_of_this_boot = has_our_boot_id
+        || file.modified().map_or(true, |written| written >= sys::boot_time())
+        || lifeline_is_held();
+    let is_withdrawn = !is_confirmed && is_withdrawn(lock);
+    let liveness = match is_of_this_boot && !is_withdrawn {
+        true => liveness(&stored.holder, locks.pool, lifeline_is_held),
+        false => Liveness::Dead,
+    };
+    match (stored.refusal.take(), &stored.holder) {
+        _ if liveness == Liveness::Dead && !has_our_boot_id && stored.node != our_node => Finding::Foreign,
+        _ if is_withdrawn => Finding::Leftover,
+        (Some(_), _) if liveness == Liveness::Dead => Finding::Leftover,
+        (Some(reason), Holder::Job(job)) => {
+            Finding::Refusal(Refusal { job: *job.clone(), node: stored.node, reason, locks })
+        }
+        _ => Finding::Hold(Hold {
+            record: stored.into_record(),
+            liveness,
+            is_confirmed,
+            is_of_this_boot,
+            locks,
+        }),
+    }
+}
+
+fn is_confirmed(record: &Metadata) -> bool {
+    record.mode() & 0o200 != 0
+}
+
+/// Looks at the record last: its writer may have just confirmed it and left.
+fn is_withdrawn(lock: &Dir) -> bool {
+    !Lifeline::is_held_at(lock, LIFELINE)
+        && optional(lock.open_regular(RECORD, RECORD_LIMIT))
+            .is_ok_and(|it| it.is_none_or(|(_, file)| !is_confirmed(&file)))
+}
