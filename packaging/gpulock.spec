@@ -32,6 +32,7 @@ cp -a "%{tree}/." "%{buildroot}"
 /usr/share/bash-completion/completions/gpulock
 /usr/share/fish/vendor_completions.d/gpulock.fish
 /usr/share/fish/vendor_conf.d/gpulock.fish
+/usr/share/gpulock
 /usr/share/zsh/site-functions/_gpulock
 %doc /usr/share/doc/gpulock
 %doc /usr/share/man/man1/gpulock*

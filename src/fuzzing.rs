@@ -51,7 +51,8 @@ pub fn scontrol(answer: &[u8]) {
 pub fn devices(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let (list, saved) = text.split_once('\n').unwrap_or((&text, ""));
-    let node = Node::parse(saved.as_bytes()).unwrap_or_else(|_| Simulation::Count(8).node("n1").unwrap());
+    let node = Node::parse(saved.as_bytes())
+        .unwrap_or_else(|_| Simulation::Count(8).node("n1", std::time::Duration::ZERO).unwrap());
     let visible = node.visible(|_| Some(list.to_owned()));
     black_box(node.ids(&visible, false));
     let ids: Vec<_> = list.split(',').map(String::from).collect();

@@ -70,7 +70,8 @@ impl<'a> Survey<'a> {
         let (since, variables) = match renews {
             Some(earlier) => (earlier.since, earlier.variables),
             None => {
-                (sys::unix_time(), variables::granting(node, &positions, &id, style, device::has_amd_driver))
+                let variables = variables::granting(node, &positions, &id, style, device::has_amd_driver);
+                (sys::unix_time(), device::apptainer::with_env_file(variables))
             }
         };
         Ok(Some(Record {

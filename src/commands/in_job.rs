@@ -6,6 +6,7 @@
 use super::error::CommandError;
 use super::{Invocation, run};
 use crate::acquire::{AcquireError, NewHold, booked, device_source};
+use crate::device::apptainer;
 use crate::model::record::{Holder, Job, Record};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, request::Request};
@@ -116,7 +117,10 @@ pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Va
 
 /// What this run of the job has already been told on this node: by root's prolog, or in this same step.
 pub fn recall(settings: &Settings, run: &JobRun) -> Result<Option<Variables>, JobError> {
-    if let Some(variables) = run.earlier_answer(settings, &Pool::Jobs.scan(settings)?, |_| true)? {
+    if let Some(mut variables) = run.earlier_answer(settings, &Pool::Jobs.scan(settings)?, |_| true)? {
+        // Slurm's root prolog does not see the job's environment.
+        variables
+            .retain(|(name, _)| name != variables::APPTAINER_FILE || !apptainer::caller_has_own_env_file());
         return Ok(Some(variables));
     }
     let mut scan = Pool::Users.scan(settings)?;

@@ -1,5 +1,6 @@
 //! What the node has: the inventory, its cache, and which part of it a caller may see.
 
+pub mod apptainer;
 pub mod cache;
 pub mod drain;
 mod error;

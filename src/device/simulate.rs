@@ -15,13 +15,8 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 impl Simulation {
-    #[cfg(any(test, fuzzing))]
-    pub fn node(&self, name: &str) -> Result<Node, DeviceError> {
-        self.node_within(name, Duration::ZERO)
-    }
-
     /// `timeout` is how long the writer of a pipe may take.
-    pub fn node_within(&self, name: &str, timeout: Duration) -> Result<Node, DeviceError> {
+    pub fn node(&self, name: &str, timeout: Duration) -> Result<Node, DeviceError> {
         let node = match self {
             Simulation::Count(count) => {
                 Node { devices: (0..*count).map(|index| made_up(name, index)).collect(), ..Node::default() }
@@ -92,7 +87,7 @@ mod tests {
 
     #[test]
     fn made_up_devices_differ_early_in_their_uuids_across_nodes() {
-        let nodes = ["n1", "n2"].map(|name| Simulation::Count(1024).node(name).unwrap());
+        let nodes = ["n1", "n2"].map(|name| Simulation::Count(1024).node(name, Duration::ZERO).unwrap());
         let devices = nodes.iter().flat_map(|node| &node.devices);
         assert_eq!(devices.map(|device| &device.uuid[..12]).collect::<HashSet<_>>().len(), 2048);
         nodes[0].check().unwrap();
@@ -100,7 +95,7 @@ mod tests {
 
     #[test]
     fn an_endless_file_is_refused() {
-        let error = Simulation::Replay("/dev/zero".into()).node("n").unwrap_err();
+        let error = Simulation::Replay("/dev/zero".into()).node("n", Duration::ZERO).unwrap_err();
         assert!(matches!(error, DeviceError::ReplayInvalid { source: InvalidNode::TooLong, .. }));
     }
 }

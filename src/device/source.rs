@@ -52,7 +52,7 @@ impl Source {
     /// Never probes.
     pub fn peek(&self) -> Known {
         if let Some(simulation) = &self.simulate {
-            return Known::Now(simulation.node_within(&self.node, self.timeout));
+            return Known::Now(simulation.node(&self.node, self.timeout));
         }
         match self.cache().and_then(|cache| cache.read()) {
             Some(sample) if sample.is_fresh_at(sys::uptime()) => Known::Now(answer(sample)),
@@ -64,7 +64,7 @@ impl Source {
     /// The node, without reading or writing any file of gpulock's.
     pub fn load_uncached(&self) -> Result<Node, DeviceError> {
         match &self.simulate {
-            Some(simulation) => simulation.node_within(&self.node, self.timeout),
+            Some(simulation) => simulation.node(&self.node, self.timeout),
             None => self.run(self.command(), self.timeout),
         }
     }
@@ -75,7 +75,7 @@ impl Source {
 
     fn load_sample(&self, will_do: fn(&Sample, Duration) -> bool) -> Result<Node, DeviceError> {
         if let Some(simulation) = &self.simulate {
-            return simulation.node_within(&self.node, self.timeout);
+            return simulation.node(&self.node, self.timeout);
         }
         let asked = sys::uptime();
         let left = || self.timeout.saturating_sub(sys::uptime() - asked);

@@ -9,15 +9,17 @@ pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const HOLD: &str = "GPULOCK_HOLD";
 pub const SGE_GPU: &str = "SGE_GPU";
 const ORDER: &str = "CUDA_DEVICE_ORDER";
-const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 const UUIDS: &str = "GPULOCK_UUIDS";
-const APPTAINER: &str = "APPTAINERENV_CUDA_VISIBLE_DEVICES";
+pub const APPTAINER: &str = "APPTAINERENV_CUDA_VISIBLE_DEVICES";
 const APPTAINER_ORDER: &str = "APPTAINERENV_CUDA_DEVICE_ORDER";
+pub const APPTAINER_FILE: &str = "APPTAINER_ENV_FILE";
 const BY_BUS: &str = "PCI_BUS_ID";
 
 /// Every variable that a grant may set.
-pub const MANAGED: [&str; 9] = [CUDA, ORDER, ROCR, HIP, SGE_GPU, UUIDS, HOLD, APPTAINER, APPTAINER_ORDER];
+pub const MANAGED: [&str; 10] =
+    [CUDA, ORDER, ROCR, HIP, SGE_GPU, UUIDS, HOLD, APPTAINER, APPTAINER_ORDER, APPTAINER_FILE];
 
 pub fn get<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
     variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())

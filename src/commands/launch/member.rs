@@ -74,7 +74,8 @@ impl<'a> Member<'a> {
     ) -> Result<Pid, LaunchError> {
         let failed = || LaunchError::at("start a process");
         let id = new_id();
-        self.command.envs(variables::granting(&plan.node, self.devices, &id, plan.style, has_amd_driver));
+        let variables = variables::granting(&plan.node, self.devices, &id, plan.style, has_amd_driver);
+        self.command.envs(crate::device::apptainer::with_env_file(variables));
         // The hold names the process, so the process exists first, and waits at this gate.
         let (mut gate, mut opener) = io::pipe().map_err(failed())?;
         let Some(pid) = family::fork().map_err(failed())? else {

@@ -58,8 +58,14 @@ impl Node {
         let id = |device: &Device| {
             let by_index = match device.vendor {
                 Vendor::Nvidia => cuda_agrees && !force_uuid,
-                // ROCr takes nothing but an index for a card that has no UUID.
-                Vendor::Amd => !force_uuid || !device.uuid.starts_with("GPU-"),
+                // ROCr takes nothing but an index for a card that has no UUID, or whose partitions share it.
+                Vendor::Amd => {
+                    let is_split = self
+                        .devices
+                        .iter()
+                        .any(|it| it.pci.is_some() && it.pci == device.pci && it.index != device.index);
+                    !force_uuid || !device.uuid.starts_with("GPU-") || is_split
+                }
             };
             if by_index { device.index.to_string() } else { device.uuid.clone() }
         };
@@ -191,5 +197,7 @@ pub(super) mod tests {
         let mut node = cards(Vendor::Amd);
         node.devices[1].uuid = "0000:1b:00.0".into();
         assert_eq!(node.ids(&[0, 1], true), ["GPU-aa00", "1"]);
+        node.devices[1].pci = node.devices[0].pci.clone();
+        assert_eq!(node.ids(&[0, 2], true), ["0", "GPU-bb22"]);
     }
 }

@@ -1,6 +1,8 @@
 //! The real `gpulock-probe`, against the NVML double and made-up sysfs trees.
 
 mod amd;
+mod apptainer;
+mod memory;
 mod nvidia;
 mod processes;
 mod replay;
