@@ -9,7 +9,7 @@ use crate::device::drain::Drained;
 use crate::model::record::{Holder, Record};
 use crate::model::scope::{self, Scope};
 use crate::model::state::OutsideUse;
-use crate::model::turn::{DeviceList, Ticket, Turn};
+use crate::model::turn::{DeviceList, Ticket, Turn, WaiterState};
 use crate::model::{node::Node, request::Request, share::Share};
 use crate::pool::queue::{self, Place};
 use crate::pool::{self, Side, heir, hold::Hold, store::Writable, watch::Watch};
@@ -99,7 +99,12 @@ impl<'a> InLine<'a> {
     pub fn tickets_in_the_way(&mut self) -> Result<Option<Watch>, AcquireError> {
         let Some(mut turn) = self.turn.clone().filter(|_| self.place.has_ticket()) else { return Ok(None) };
         let blockers = self.place.yield_ahead(&mut turn)?;
-        Ok((!turn.has_come()).then(|| blockers.into_iter().collect()))
+        if turn.has_come() {
+            return Ok(None);
+        }
+        // It yields to a stalled waiter only if it needs at least as much, and then it is stalled too.
+        self.set_stalled(blockers.iter().any(|waiter| waiter.state == WaiterState::Stalled));
+        Ok(Some(blockers.into_iter().map(|waiter| waiter.lifeline).collect()))
     }
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
@@ -149,7 +154,7 @@ impl<'a> InLine<'a> {
             self.join(pool, node, survey)?;
             self.place.look_ahead()?;
         }
-        *watch = blockers.into_iter().collect();
+        *watch = blockers.into_iter().map(|waiter| waiter.lifeline).collect();
         // Only the head of the line watches the holders.
         if turn.has_come() {
             survey.holds_in_the_way().into_iter().for_each(|hold| watch.add_hold(hold));

@@ -11,6 +11,7 @@ use crate::model::turn::{DeviceList, Ticket, Turn, WaiterState};
 use crate::sys::dir::{self, Dir, STICKY, optional};
 use crate::sys::{self, lifeline::Lifeline, open_files::FileId};
 use std::fs::{File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -26,7 +27,7 @@ pub struct Waiter {
     pub uid: u32,
     pub state: WaiterState,
     /// Hung up on when the waiter leaves.
-    lifeline: File,
+    pub lifeline: File,
 }
 
 /// `ARRIVAL.LEVEL.DEVICES.PID.COUNT.SHARE.PROGRAM`, which sorts by arrival.
@@ -163,17 +164,18 @@ impl Place {
         move || _ = ticket.upgrade().map(|file| file.set_modified(SystemTime::UNIX_EPOCH + sys::uptime()))
     }
 
+    /// Also wakes the waiters behind, with a byte in the lifeline.
     pub fn set_stalled(&self, is_stalled: bool) {
         if let Some((_, file)) = &self.own {
-            let _ = file.set_permissions(Permissions::from_mode(
-                STICKY | 0o644 | if is_stalled { STALLED } else { 0 },
-            ));
+            let mode = STICKY | 0o644 | if is_stalled { STALLED } else { 0 };
+            let _ =
+                file.set_permissions(Permissions::from_mode(mode)).and_then(|()| file.as_ref().write(&[0]));
         }
     }
 
-    /// Makes `turn` yield to those ahead, and returns their lifelines. It walks towards the head only
+    /// Makes `turn` yield to those ahead, and returns them. It walks towards the head only
     /// until too few devices are left, so most waiters look at one ticket.
-    pub fn yield_ahead(&mut self, turn: &mut Turn) -> dir::Result<Vec<File>> {
+    pub fn yield_ahead(&mut self, turn: &mut Turn) -> dir::Result<Vec<Waiter>> {
         let mut blockers = Vec::new();
         let Some(dir) = &self.dir else { return Ok(blockers) };
         let mut may_list_again = self.own.is_some();
@@ -185,7 +187,7 @@ impl Place {
                 continue;
             };
             if let Some(waiter) = examine(dir, name, ticket)? {
-                blockers.extend(turn.yield_to(&waiter.ticket, waiter.state).then_some(waiter.lifeline));
+                blockers.extend(turn.yield_to(&waiter.ticket, waiter.state).then_some(waiter));
                 continue;
             }
             let gone = self.ahead.remove(position);

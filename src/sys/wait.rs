@@ -2,7 +2,7 @@
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc;
@@ -41,10 +41,9 @@ pub fn lock(file: File, limit: Duration) -> io::Result<File> {
 
 /// Takes an exclusive `flock`, asking `is_patient` after each `interval`. True if it had to wait.
 pub fn lock_while(file: &File, interval: Duration, mut is_patient: impl FnMut() -> bool) -> io::Result<bool> {
-    match file.try_lock() {
-        Ok(()) => return Ok(false),
-        Err(TryLockError::Error(error)) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-        Err(_) => {}
+    match super::dir::retry(|| file.try_lock()) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+        taken => return taken.map(|()| false),
     }
     let _alarm = super::signals::interrupt_every(interval)?;
     loop {

@@ -266,3 +266,10 @@ fn a_driver_that_takes_seconds_to_start_keeps_the_queue_in_order() {
     holder.finish();
     assert_eq!(first.line(), "0");
 }
+
+#[test]
+fn a_memory_size_that_is_unknown_is_called_so() {
+    Sandbox::new(1)
+        .try_run("--min-memory 8G")
+        .fails(125, "the driver gives no memory size and so it is unknown");
+}

@@ -191,7 +191,9 @@ fn a_root_hook_that_cannot_read_a_users_lock_does_not_take_it_for_free() {
         node.set("job_wait = 0");
         let _holder = node.hold("--gpus 2");
         trial.run_slurms_prolog(node, 7);
-        assert_eq!(node.devices_of_job(7), None);
+        let told = node.told_to_job(7);
+        assert!(told.starts_with("print gpulock: cannot ") && told.lines().count() == 1, "{told}");
+        assert_eq!(node.states().matches("held").count(), 2);
     });
 }
 

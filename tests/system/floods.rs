@@ -193,7 +193,7 @@ fn a_root_hook_that_was_stalled_still_respects_users_holds() {
     let pool = node.path("lock/pool").display().to_string();
     let stall = ["strace", "-o", "/dev/null", "-P", &pool, "--inject=getdents64:delay_exit=1200ms:when=1"];
     under(&stall, &node.root_hook("prolog", 7, 1)).finish().ok();
-    assert_eq!(node.devices_of_job(7), None);
+    assert!(node.told_to_job(7).starts_with("print gpulock: cannot get 1 GPU now: GPU 0 held by"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod bazel;
 mod booked;
+mod containers;
 mod devices;
 mod doctor;
 mod faults;
@@ -9,7 +10,9 @@ mod floods;
 mod grid_engine;
 mod launch;
 mod model;
+mod nesting;
 mod packaging;
+mod pools;
 mod probe;
 mod queue;
 mod races;

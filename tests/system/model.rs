@@ -191,9 +191,12 @@ fn holds_on(status: &Value, device: usize) -> BTreeSet<String> {
 
 /// Makes the records of the ended process `pid` name a live one, which started at another time.
 fn reuse_pid(node: &Sandbox, pid: i32) {
-    for record in node.locks("lock/pool").iter().map(|lock| format!("lock/pool/{lock}/record")) {
-        let text = node.read(&record).replace(&format!("\"pid\":{pid},"), "\"pid\":1,");
-        node.write(&record, &text);
+    let (ended, locks) = (format!("\"pid\":{pid},"), node.locks("lock/pool"));
+    let records = locks.iter().map(|lock| format!("lock/pool/{lock}/record"));
+    let its_own: Vec<_> = records.filter(|record| node.read(record).contains(&ended)).collect();
+    assert!(!its_own.is_empty(), "no record names {pid}");
+    for record in its_own {
+        node.write(&record, &node.read(&record).replace(&ended, "\"pid\":1,"));
     }
 }
 

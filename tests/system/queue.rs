@@ -1,6 +1,6 @@
 //! Waiting: first come, first served among those who compete.
 
-use crate::support::{Running, Sandbox, Start, wait_until};
+use crate::support::{Running, Sandbox, Start, lacks, nvml::Double, wait_until};
 use nix::sys::signal::Signal;
 
 fn waiting(node: &Sandbox) -> Vec<i64> {
@@ -137,4 +137,49 @@ fn a_nested_request_queues_only_among_its_siblings() {
     outer.send("go");
     assert_eq!(outer.finish().ok(), "alone\nalone\nalone");
     assert_eq!(outsider.line(), "0");
+}
+
+#[test]
+fn a_waiter_for_half_of_128_devices_does_not_block_the_other_half() {
+    let node = Sandbox::new(128);
+    let _half = node.hold("--gpus 64 --only 0-63");
+    let _waiter = node.wait_for("--only 0-63");
+    assert_eq!(node.try_run("--gpus 64").ok().split(',').next(), Some("64"));
+    node.try_run("--only 63").fails(75, "1 ahead");
+}
+
+#[test]
+fn waiters_sit_out_a_failing_driver_in_their_order() {
+    let double = Double::new("mixed");
+    let node = Sandbox::on(&double);
+    let (holder, _) = node.hold("--gpus 4");
+    let [first, second] = [(); 2].map(|()| node.wait_for("--gpus 4"));
+    double.set("node init_error 9");
+    assert!(first.error_line().contains("waiting for 4 GPUs: cannot use NVML"));
+    holder.finish();
+    double.set("node init_error 0");
+    assert_eq!(first.line(), "0,1,2,3");
+    first.finish();
+    assert_eq!(second.line(), "0,1,2,3");
+}
+
+#[test]
+fn waiters_sit_out_a_drain_in_their_order_and_let_others_use_the_rest() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(2);
+    let (holder, _) = node.hold("--gpus 2");
+    let [first, second, small] = ["--gpus 2", "--gpus 2", ""].map(|options| node.wait_for(options));
+    node.gpulock("drain 1 --reason fan").finish().ok();
+    assert!(
+        first.error_line().contains("waiting for 2 GPUs: 2 GPUs cannot be granted: GPU 1: drained (fan)")
+    );
+    holder.finish();
+    assert_eq!(small.line(), "0");
+    node.gpulock("resume 1").finish().ok();
+    small.finish();
+    assert_eq!(first.line(), "0,1");
+    first.finish();
+    assert_eq!(second.line(), "0,1");
 }

@@ -113,3 +113,25 @@ fn a_record_of_a_newer_format_counts_as_held_and_a_cut_one_does_not() {
     restore(&node, "lock/pool", r#"{"version": 1, "boot": "#);
     assert_eq!(node.try_run("").ok(), "0");
 }
+
+#[test]
+fn a_record_of_a_scheduler_that_this_release_does_not_know_counts_as_held() {
+    let node = Sandbox::new(1);
+    let record = include_str!("../stored/records-1.jsonl").lines().next().unwrap();
+    restore(&node, "jobs", &record.replace("slurm", "pbs"));
+    node.try_run("").fails(75, "a newer gpulock");
+}
+
+#[test]
+fn a_command_can_be_an_array_of_words() {
+    let node = Sandbox::with("qstat = ['/bin/sh', '-c', 'echo it ran, with $0 >&2; exit 1']");
+    node.gpulock("booked --scheduler sge --job 1").finish().fails(1, "it ran, with -j");
+}
+
+#[test]
+fn a_duration_at_the_edge_of_64_bits_is_refused() {
+    let node = Sandbox::new(1);
+    node.holder("--timeout '18446744073709551615s 1000ms'").finish().fails(125, "not a duration");
+    node.set("job_wait = '18446744073709551615s 1000ms'");
+    node.holder("").finish().fails(125, "line 7: job_wait");
+}

@@ -46,7 +46,7 @@ fn every_shell_holds_asks_again_and_gives_back() {
         assert_eq!(node.states(), "free free free free", "{shell}");
         assert_eq!(running.finish().err, "", "{shell}");
 
-        script(&node, shell, "EVAL prolog --gpus 4").finish().ok();
+        assert_eq!(script(&node, shell, "EVAL prolog --gpus 4\nSHOW").finish().ok(), "0,1,2,3", "{shell}");
         assert_eq!(node.states(), "free free free free", "{shell}");
     }
 }

@@ -127,11 +127,18 @@ impl Sandbox {
         self.write(&format!("scontrol.{job}"), "slurm_load_jobs error: Invalid job id specified\n");
     }
 
+    /// What TaskProlog prints for a task of `job`.
+    pub fn told_to_job(&self, job: u32) -> String {
+        // Under a shell, so that a hold which the task has to take itself ends here.
+        self.sh(&format!("SLURM_SCRIPT_CONTEXT=prolog_task SLURM_JOB_ID={job} $G; true")).finish().out
+    }
+
     /// The list that TaskProlog hands a task of `job`, or `None` if it fails the task.
     pub fn devices_of_job(&self, job: u32) -> Option<String> {
-        // Under a shell, so that a hold which the task has to take itself ends here.
-        let told = self.sh(&format!("SLURM_SCRIPT_CONTEXT=prolog_task SLURM_JOB_ID={job} $G; true")).finish();
-        told.out.lines().find_map(|line| line.strip_prefix("export CUDA_VISIBLE_DEVICES=")).map(String::from)
+        self.told_to_job(job)
+            .lines()
+            .find_map(|line| line.strip_prefix("export CUDA_VISIBLE_DEVICES="))
+            .map(String::from)
     }
 
     #[track_caller]
