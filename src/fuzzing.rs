@@ -41,8 +41,11 @@ pub fn scontrol(answer: &[u8]) {
     let (job, seal) = (job_in(answer, &["JobId=", "\"job_id\":"]), slurm::report::Seal::new(0));
     black_box(seal.is_on_node(answer, job, "n1").ok());
     for resource in ["gpu", "cards"] {
-        let question = slurm::report::Question { job, node: "n1", resource };
-        let report = slurm::report::read(answer, &question).map_err(|it| it.to_string()).unwrap_or_default();
+        let question = slurm::report::JobOnNode { job, node: "n1", resource };
+        let report = crate::commands::booked::scontrol::read(answer, &question)
+            .map_err(|it| it.to_string())
+            .unwrap_or_default();
+        black_box(seal.read(answer, &question).ok());
         black_box((report.requires("n1"), slurm::report::count_other_nodes(answer, &report, &question).ok()));
     }
 }

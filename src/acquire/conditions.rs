@@ -24,17 +24,17 @@ impl<'a> Conditions<'a> {
     /// Every device, as seen from outside all holds.
     pub fn of_all(&self) -> Vec<Condition<'a>> {
         let ledger = Ledger::new(self.holds.iter().map(|hold| &hold.record), None);
-        self.of(0..self.node.devices.len(), &ledger, None)
+        self.of(0..self.node.devices.len(), &excluded(self.node, self.settings), &ledger, None)
     }
 
     /// The devices at `positions`, leaving out the load of the account `own`.
     pub fn of(
         &self,
         positions: impl Iterator<Item = usize>,
+        excluded: &[usize],
         ledger: &Ledger,
         own: Option<&str>,
     ) -> Vec<Condition<'a>> {
-        let excluded = excluded(self.node, self.settings);
         let condition = |position: usize| {
             let device = &self.node.devices[position];
             let load = ledger.load(&device.uuid, device.mig_parent.as_deref(), own);

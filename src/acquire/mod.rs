@@ -13,7 +13,7 @@ pub mod survey;
 
 use crate::device::{DeviceError, Source};
 use crate::model::record::{Enclosing, Holder, Record};
-use crate::model::variables::Style;
+use crate::model::variables::{Style, Variables};
 use crate::pool::{Side, error::PoolError, format::new_id, hold::Hold, store::Writable};
 use crate::settings::Settings;
 use crate::sys::{dir::FileError, lifeline::Lifeline};
@@ -47,13 +47,15 @@ pub struct NewHold {
     pub holder: Holder,
     pub inside: Vec<Enclosing>,
     pub style: Style,
+    /// What its record keeps besides the variables that name its devices.
+    pub notes: Variables,
     /// An earlier record of the same hold, whose start and variables this one repeats.
     pub renews: Option<Record>,
 }
 
 impl NewHold {
     pub fn new(side: Side, holder: Holder, style: Style) -> NewHold {
-        NewHold { side, id: new_id(), holder, inside: Vec::new(), style, renews: None }
+        NewHold { side, id: new_id(), holder, inside: Vec::new(), style, notes: Vec::new(), renews: None }
     }
 
     /// The id of the hold that this one is to divide.

@@ -40,13 +40,15 @@ impl<'a> Survey<'a> {
             let reason = "this node's GPUs belong to the scheduler (scheduler_only); submit a job";
             return Err(AcquireError::Impossible(reason.into()));
         }
+        // The outer hold has settled that, and inside a job's cgroup an index can mean another GPU.
+        let excluded = if new.level().is_some() { Vec::new() } else { excluded(node, settings) };
         let candidates = request
-            .candidates(node, limits, &excluded(node, settings))
+            .candidates(node, limits, &excluded)
             .map_err(|why| AcquireError::Impossible(format!("{request} can never be granted: {why}")))?;
         let ledger = Ledger::new(holds.iter().map(|hold| &hold.record), new.level());
         let (account, share) =
             ledger.account(&new.inside, &new.id, request.share).unwrap_or((&new.id, request.share));
-        let states = conditions.of(candidates.iter().copied(), &ledger, Some(account));
+        let states = conditions.of(candidates.iter().copied(), &excluded, &ledger, Some(account));
         let choice = Choice::new(node, request, share, states).map_err(AcquireError::OutOfService)?;
         Ok(Survey { conditions, request, new, ledger, candidates, choice })
     }
@@ -57,7 +59,7 @@ impl<'a> Survey<'a> {
         let is_open = |at: usize| is_open(at) && !self.is_shut(&node.devices[at]);
         let best = self.choice.best(is_open, || numa::nodes_of(&self.request.cpus), sys::random());
         let Some(positions) = best.map_err(AcquireError::OutOfService)? else { return Ok(None) };
-        let NewHold { side, id, holder, inside, style, renews } = self.new.clone();
+        let NewHold { side, id, holder, inside, style, notes, renews } = self.new.clone();
         let is_accounted = side != Side::Users;
         let held = |device: &Device| HeldDevice {
             uuid: device.uuid.clone(),
@@ -71,7 +73,7 @@ impl<'a> Survey<'a> {
             Some(earlier) => (earlier.since, earlier.variables),
             None => {
                 let variables = variables::granting(node, &positions, &id, style, device::has_amd_driver);
-                (sys::unix_time(), device::apptainer::with_env_file(variables))
+                (sys::unix_time(), [device::apptainer::with_env_file(variables), notes].concat())
             }
         };
         Ok(Some(Record {

@@ -4,9 +4,9 @@
 //! with a record of its own, in the users' pool.
 
 use super::error::CommandError;
-use super::{Invocation, run};
+use super::{Invocation, run, slurm_task};
 use crate::acquire::{AcquireError, NewHold, booked, device_source};
-use crate::device::apptainer;
+use crate::device::{apptainer, view::may_open_any_gpu};
 use crate::model::record::{Holder, Job, Record};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, request::Request};
@@ -60,8 +60,13 @@ pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, Comman
     }
 }
 
-/// The job's variables. `None` when a hook finds itself on a node without GPUs.
+/// The variables for this task. `None` when a hook finds itself on a node without GPUs.
 pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Variables>, JobError> {
+    let recorded = recall_or_take(settings, scheduler)?;
+    recorded.map(|recorded| slurm_task::own_variables(settings, scheduler.job().role, recorded)).transpose()
+}
+
+fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Variables>, JobError> {
     let run = scheduler.job();
     if let Some(variables) = recall(settings, &run)? {
         return Ok(Some(variables));
@@ -108,9 +113,11 @@ pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Va
             };
             Writable::open(Side::Users, settings)?.lock(&|| {})?.release(is_earlier, &mut Vec::new())?;
         }
-        let node = inventory.finish(booked.booked_nothing())?;
-        let request = booked.request(&node)?;
-        Ok(take(settings, node, &request, &booked.new_hold(Side::Users), settings.job_wait)?)
+        // The driver refuses a step that has none of the GPUs that Slurm picked for its job.
+        let is_shut_out = booked.style.keeps_list && !may_open_any_gpu(&settings.device_folder);
+        let node = inventory.finish(booked.booked_nothing() || is_shut_out)?;
+        let (request, new) = scheduler.plan(settings, &booked, &node, Side::Users)?;
+        Ok(take(settings, node, &request, &new, settings.job_wait)?)
     };
     take().inspect_err(|error| leave_reason(&booked.job, error)).map(Some)
 }
@@ -139,7 +146,9 @@ fn recall_or_renew(settings: &Settings, run: &JobRun) -> Result<Option<Variables
         .dead
         .into_iter()
         .chain(scan.holds)
-        .filter(|hold| hold.is_of_this_boot && run.has(settings, hold));
+        .filter(|hold| hold.is_of_this_boot && run.has(settings, hold))
+        // A record inside another may have only the GPUs that one task could open.
+        .filter(|hold| hold.record.inside.is_empty());
     let Some(Hold { record, liveness, .. }) =
         own.max_by_key(|it| (it.liveness != Liveness::Dead, it.record.since))
     else {
@@ -152,10 +161,9 @@ fn recall_or_renew(settings: &Settings, run: &JobRun) -> Result<Option<Variables
     } else {
         device_source(settings, Side::Users).load()?
     };
-    let Record { id, holder: Holder::Job(job), inside, .. } = record.clone() else { return Ok(None) };
+    let Record { id, holder: Holder::Job(job), .. } = record.clone() else { return Ok(None) };
     let holder = Holder::Job(Box::new(Job { until: run.until, ..*job }));
-    let new =
-        NewHold { side: Side::Users, id, holder, inside, style: Style::default(), renews: Some(record) };
+    let new = NewHold { id, renews: Some(record), ..NewHold::new(Side::Users, holder, Style::default()) };
     Ok(take(settings, node, &request, &new, Duration::ZERO).ok())
 }
 

@@ -13,6 +13,7 @@ mod notice;
 pub mod release;
 pub mod run;
 pub mod shell;
+mod slurm_task;
 pub mod status;
 pub mod take;
 pub mod usage;

@@ -22,6 +22,12 @@ pub fn may_open(file: &Path) -> bool {
     access(file, AccessFlags::R_OK).is_ok()
 }
 
+/// False in a Slurm step that `ConstrainDevices` gives none of its job's GPUs.
+pub fn may_open_any_gpu(dev: &Path) -> bool {
+    let is_gpu = |name: &String| ["nvidia", "dri/renderD"].contains(&name.trim_end_matches(char::is_numeric));
+    usable_device_files(dev).iter().any(is_gpu)
+}
+
 fn usable_device_files(dev: &Path) -> Vec<String> {
     let mut names = names_in(dev, |name| name.starts_with("nvidia") || name == "kfd");
     for (sign, folder, prefix) in [("kfd", "dri", "renderD"), ("nvidia-caps", "nvidia-caps", "nvidia-cap")] {

@@ -49,7 +49,7 @@ fn grant(
         release::jobs(root, settings, Ending::Reclaimed, |node, job| booked.supersedes(settings, node, job))?;
     }
     let node = inventory.finish(booked.booked_nothing())?;
-    let (request, new) = (booked.request(&node)?, booked.new_hold(Side::Jobs(root)));
+    let (request, new) = scheduler.plan(settings, booked, &node, Side::Jobs(root))?;
     let take = |patience| {
         let mut ended = Vec::new();
         let taken = booked::take(settings, node.clone(), &request, &new, patience, &mut ended);

@@ -18,6 +18,8 @@ pub enum Picked {
     Ids(Vec<String>),
     /// Positions among the node's GPUs in Slurm's `gres.conf`.
     Positions(Vec<usize>),
+    /// The same for a GRES of the site's own name, for which Slurm gives the job no list.
+    OwnPositions(Vec<usize>),
     /// Slurm's `shard` or `mps`: part of the GPUs at these positions. Older releases do not say how much.
     Parts(Vec<usize>, Option<Share>),
 }

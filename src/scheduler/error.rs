@@ -25,13 +25,17 @@ pub enum JobError {
     #[error(transparent)]
     GridEngine(#[from] grid_engine::report::ReportError),
     #[error(transparent)]
-    Slurm(#[from] slurm::report::ReportError),
+    Slurm(#[from] slurm::report::ScontrolError),
     #[error("the job booked {0} GPUs on this node; ask for a whole number, or for a fraction below one")]
     Amount(f64),
     #[error(
         "the scheduler picked GPU {0}, which this node does not have; compare its configuration with `gpulock status`"
     )]
     NoSuchPick(String),
+    #[error(
+        "Slurm picked GPU {0}, which the settings exclude; `gpulock doctor` prints the line for gres.conf"
+    )]
+    ExcludedPick(u32),
     #[error(
         "the Grid Engine hooks must run as root: set `prolog root@{0} prolog` and `epilog root@{0} epilog`"
     )]

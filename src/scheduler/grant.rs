@@ -4,15 +4,10 @@ use super::error::JobError;
 use super::request::request_for;
 use super::{BookedJob, JobRun};
 use crate::acquire::NewHold;
-use crate::model::booking::Picked;
-use crate::model::record::{Enclosing, Holder, Job};
-use crate::model::{node::Node, request::Request, share::Share, variables::Variables};
+use crate::model::record::{Holder, Job};
+use crate::model::{node::Node, request::Request, variables::Variables};
 use crate::pool::{Side, hold::Hold, scan::Scan};
 use crate::settings::Settings;
-
-/// The parts of a GPU that a scheduler shares out itself are booked to this one hold, which keeps
-/// everybody else off the GPU.
-const SCHEDULERS_PARTS: &str = "slurm-parts";
 
 impl JobRun {
     pub fn is(&self, settings: &Settings, node: &str, job: &Job) -> bool {
@@ -61,9 +56,6 @@ impl BookedJob {
     }
 
     pub fn new_hold(&self, side: Side) -> NewHold {
-        let is_part = matches!(self.booking.picked, Some(Picked::Parts(..)));
-        let inside =
-            Vec::from_iter(is_part.then(|| Enclosing { id: SCHEDULERS_PARTS.into(), share: Share::WHOLE }));
-        NewHold { inside, ..NewHold::new(side, Holder::Job(Box::new(self.job.clone())), self.style) }
+        NewHold::new(side, Holder::Job(Box::new(self.job.clone())), self.style)
     }
 }

@@ -9,10 +9,13 @@ mod query;
 mod request;
 pub mod slurm;
 
+use crate::acquire::NewHold;
 use crate::model::booking::Booking;
+use crate::model::node::Node;
 use crate::model::record::{Job, JobId, Until};
-use crate::model::request::Cpus;
+use crate::model::request::{Cpus, Request};
 use crate::model::variables::{Style, Variables};
+use crate::pool::Side;
 use crate::settings::Settings;
 use crate::sys::privilege::{Privilege, Root};
 use crate::sys::process::{self, Process, ProcessId};
@@ -33,6 +36,17 @@ pub trait Scheduler {
 
     /// The one query: what the job booked on this node.
     fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError>;
+
+    /// What to lock for `booked`, and as which hold.
+    fn plan(
+        &self,
+        _settings: &Settings,
+        booked: &BookedJob,
+        node: &Node,
+        side: Side,
+    ) -> Result<(Request, NewHold), JobError> {
+        Ok((booked.request(node)?, booked.new_hold(side)))
+    }
 
     /// Hands the variables to the job, in the way that this hook has to.
     fn deliver(&self, variables: &Variables) -> Result<(), JobError>;

@@ -1,4 +1,4 @@
-//! From a booking to a request for this node's devices.
+//! From a booking to a request for this node's devices. What Slurm picks is in `slurm::picks`.
 
 use super::error::JobError;
 use crate::model::booking::{Booking, Picked};
@@ -11,21 +11,8 @@ use crate::model::share::Share;
 const ROUNDING: f64 = 1e-5;
 
 pub fn request_for(booking: &Booking, node: &Node) -> Result<Request, JobError> {
-    let at = |positions: &[usize]| -> Result<Vec<String>, JobError> {
-        // Under ConstrainDevices a task sees only its job's devices, renumbered.
-        let is_renumbered = positions.len() == node.devices.len();
-        let uuid = |(place, &position): (usize, &usize)| {
-            let device = node.devices.get(if is_renumbered { place } else { position });
-            device.map(|device| device.uuid.clone()).ok_or_else(|| JobError::NoSuchPick(position.to_string()))
-        };
-        positions.iter().enumerate().map(uuid).collect()
-    };
     let amount = booking.amount;
     Ok(match &booking.picked {
-        Some(Picked::Positions(positions)) => Request::settled(at(positions)?, Share::WHOLE),
-        Some(Picked::Parts(positions, share)) => {
-            Request::settled(at(positions)?, share.unwrap_or(Share::LEAST))
-        }
         Some(Picked::Ids(ids)) => {
             let find = |id: &String| match node.find(id)[..] {
                 [position] => Ok(node.devices[position].uuid.clone()),
@@ -34,16 +21,16 @@ pub fn request_for(booking: &Booking, node: &Node) -> Result<Request, JobError> 
             let uuids: std::collections::BTreeSet<_> = ids.iter().map(find).collect::<Result<_, _>>()?;
             Request::settled(uuids.into_iter().collect(), Share::WHOLE)
         }
-        None if amount > 0.0 && amount < 1.0 - ROUNDING => {
+        _ if amount > 0.0 && amount < 1.0 - ROUNDING => {
             let share = Share::from_decimal(amount).map_err(|_| JobError::Amount(amount))?;
             Request { share, sharing: Sharing::Pack, ..Request::whole(1) }
         }
-        None if amount >= 0.0 && (amount - amount.round()).abs() <= ROUNDING => {
+        _ if amount >= 0.0 && (amount - amount.round()).abs() <= ROUNDING => {
             // A type that names no model is the site's own label. Where all GPUs are alike, any will do.
             let are_alike = node.devices.windows(2).all(|pair| pair[0].model == pair[1].model);
             let typed = if are_alike { Vec::new() } else { booking.typed.clone() };
             Request { typed, ..Request::whole(amount.round() as usize) }
         }
-        None => return Err(JobError::Amount(amount)),
+        _ => return Err(JobError::Amount(amount)),
     })
 }

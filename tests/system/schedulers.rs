@@ -38,13 +38,16 @@ scenarios!(
 slurm_scenarios!([
     all_hooks,
     comes_back,
+    device_files,
     doctor,
+    hidepid,
     in_the_script,
     interrupted,
     owner,
     picked,
     shortage,
     sixty_jobs,
+    slurmd_user,
     task_prolog_alone,
     typed
 ]);

@@ -1,5 +1,7 @@
 //! `gpulock booked`: what a job has booked, from the scheduler or from a saved answer.
 
+pub mod scontrol;
+
 use super::error::CommandError;
 use super::{Invocation, JobName, print};
 use crate::model::{booking::Booking, record::SchedulerName};
@@ -35,7 +37,7 @@ pub fn run(invocation: &Invocation, inquiry: &Inquiry) -> Result<u8, CommandErro
 fn in_slurm(settings: &Settings, job: u64, saved: Option<Vec<u8>>) -> Result<Booking, JobError> {
     let controller = slurm::controller::Controller::of_caller(settings);
     Ok(match saved {
-        Some(answer) => slurm::report::read(&answer, &controller.question(job))?.booking,
+        Some(answer) => scontrol::read(&answer, &controller.question(job))?.booking,
         None => controller.report(job)?.booking,
     })
 }

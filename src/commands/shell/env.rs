@@ -3,7 +3,7 @@
 use super::ShellChoice;
 use crate::commands::error::CommandError;
 use crate::commands::take::inherited_variables;
-use crate::commands::{Invocation, enclosing, in_job, print};
+use crate::commands::{Invocation, enclosing, in_job, print, slurm_task};
 use crate::device::has_amd_driver;
 use crate::model::variables::{self, HOLD};
 use crate::pool;
@@ -35,6 +35,7 @@ pub fn run(invocation: &Invocation, choice: ShellChoice) -> Result<u8, CommandEr
     else {
         return Ok(0);
     };
+    let variables = slurm_task::own_variables(&settings, Role::Script, variables)?;
     mark::set(shell.id.pid, variables::get(&variables, HOLD));
     print(&script.set_all(&variables).text).map(|()| 0)
 }

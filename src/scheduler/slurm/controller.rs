@@ -1,6 +1,6 @@
 //! What gpulock asks of slurmctld, through scontrol.
 
-use super::report::{self, Question, Report, Seal};
+use super::report::{self, JobOnNode, Seal, SlurmReport};
 use crate::scheduler::error::JobError;
 use crate::scheduler::query::Client;
 use crate::settings::Settings;
@@ -34,11 +34,11 @@ impl Controller<'_> {
         self.client.run(self.settings.scontrol.as_deref(), "scontrol", arguments)
     }
 
-    pub fn question(&self, job: u64) -> Question<'_> {
-        Question { job, node: &self.settings.node, resource: &self.settings.resource }
+    pub fn question(&self, job: u64) -> JobOnNode<'_> {
+        JobOnNode { job, node: &self.settings.node, resource: &self.settings.resource }
     }
 
-    pub fn report(&self, job: u64) -> Result<Report, JobError> {
+    pub fn report(&self, job: u64) -> Result<SlurmReport, JobError> {
         let (seal, answer) = self.show(job);
         Ok(seal.read(&answer?, &self.question(job))?)
     }
@@ -64,9 +64,9 @@ impl Controller<'_> {
     }
 
     /// Sends a job back to the queue, and to other nodes if any could run it.
-    pub fn requeue(&self, job: u64, report: Option<&Report>) -> Result<(), ChildError> {
+    pub fn requeue(&self, job: u64, report: Option<&SlurmReport>) -> Result<(), ChildError> {
         let (id, node) = (job.to_string(), &self.settings.node);
-        let has_elsewhere = |report: &&Report| {
+        let has_elsewhere = |report: &&SlurmReport| {
             let nodes = self.scontrol(&["-o", "show", "node"]).unwrap_or_default();
             let others = report::count_other_nodes(&nodes, report, &self.question(job));
             !report.requires(node) && others.is_ok_and(|others| others >= report.node_count)

@@ -1,12 +1,16 @@
 //! Slurm, as seen from one of its jobs. Prolog takes, TaskProlog tells, Epilog releases.
 
 use super::controller::Controller;
-use super::report::Report;
+use super::picks;
+use super::report::{SlurmReport, host_list::HostList};
 use super::step::{STEP_DAEMON, Step};
+use crate::acquire::NewHold;
 use crate::model::booking::Picked;
+use crate::model::node::Node;
 use crate::model::record::{Job, JobId, SchedulerName, Until};
-use crate::model::request::Cpus;
+use crate::model::request::{Cpus, Request};
 use crate::model::variables::{self, HOLD, Style, Variables};
+use crate::pool::Side;
 use crate::scheduler::error::{Fault, JobError};
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
@@ -28,8 +32,10 @@ pub struct Slurm {
     run: JobRun,
     /// Whether this is the batch script, or about to become it.
     is_batch_step: bool,
+    /// The task or shell that asks. Root's hooks ask for the whole job.
+    caller: Option<ProcessId>,
     /// The controller's answer, which also says whether a requeue is safe.
-    report: OnceCell<Report>,
+    report: OnceCell<SlurmReport>,
 }
 
 /// Several slurmd can share a host.
@@ -41,12 +47,27 @@ fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
     var(name).ok()?.parse().ok()
 }
 
+/// In a heterogeneous job `SLURM_JOB_ID` is the first component's, but each node has only one component.
+fn job_in_environment() -> Option<u64> {
+    let job = number("SLURM_JOB_ID")?;
+    let id = |group| number(&format!("SLURM_JOB_ID_HET_GROUP_{group}"));
+    let node = node_name().unwrap_or_default();
+    let is_here = |&group: &u32| {
+        let nodes = var(format!("SLURM_JOB_NODELIST_HET_GROUP_{group}")).unwrap_or_default();
+        HostList::parse(&nodes).is_ok_and(|nodes| nodes.contains(&node))
+    };
+    // A job also inherits these variables from a heterogeneous job that submitted it.
+    let mut groups = (0..).take_while(|&group| id(0) == Some(job) && id(group).is_some());
+    groups.find(is_here).map_or(Some(job), id)
+}
+
 impl Slurm {
-    fn new(number: u64, run: Option<u32>, until: Until, role: Role) -> Slurm {
+    fn new(number: u64, run: Option<u32>, until: Until, role: Role, caller: Option<ProcessId>) -> Slurm {
         let id = JobId { scheduler: SchedulerName::Slurm, number, task: None };
         Slurm {
             run: JobRun { id, run: run.unwrap_or(0), until, role },
             is_batch_step: false,
+            caller,
             report: OnceCell::new(),
         }
     }
@@ -55,12 +76,13 @@ impl Slurm {
     fn hook(daemon: Option<Process>, given: Option<Stage>, privilege: Privilege) -> Option<Hook> {
         let is_meant = |stage| given.is_none_or(|given| given == stage);
         let of_slurmd = |stage| {
-            let root = privilege.root()?;
+            // A slurmd that is not root leaves the work to TaskProlog.
+            let Some(root) = privilege.root() else { return Some(Hook::Idle) };
             let Some(job) = number("SLURM_JOB_ID").filter(|_| is_meant(stage)) else {
                 return Some(Hook::Idle);
             };
             let slurm =
-                Slurm::new(job, number("SLURM_JOB_RESTART_COUNT"), Until::Epilog, Role::RootHook(root));
+                Slurm::new(job, number("SLURM_JOB_RESTART_COUNT"), Until::Epilog, Role::RootHook(root), None);
             Some(Hook::Root(root, stage, Box::new(slurm)))
         };
         let task = || Process::of(number("SLURM_TASK_PID")?);
@@ -80,15 +102,14 @@ impl Slurm {
         }
     }
 
-    /// The step daemon knows a heterogeneous component's id, which the environment does not. Without one in
-    /// sight, the hold lasts as long as the task or `caller`.
+    /// By its step daemon. Without one in sight, the hold lasts as long as the task or `caller`.
     fn find(daemon: Option<Process>, role: Role, caller: ProcessId) -> Option<Slurm> {
         let restarts = number("SLURM_RESTART_COUNT");
         let supervised_by = |process| Until::SupervisorEnds { process, group: None };
         let Some(daemon) = daemon else {
             let task = number("SLURM_TASK_PID").filter(|_| role == Role::TaskHook).and_then(ProcessId::of);
             let until = task.map_or(Until::CallerEnds { process: caller }, supervised_by);
-            return Some(Slurm::new(number("SLURM_JOB_ID")?, restarts, until, role));
+            return Some(Slurm::new(job_in_environment()?, restarts, until, role, Some(caller)));
         };
         // TaskProlog's parent is the task-to-be, a fork of the daemon.
         let daemon =
@@ -96,7 +117,7 @@ impl Slurm {
         let step = Step::served_by(&daemon)?;
         Some(Slurm {
             is_batch_step: step.is_batch,
-            ..Slurm::new(step.job, restarts, supervised_by(daemon.id()), role)
+            ..Slurm::new(step.job, restarts, supervised_by(daemon.id()), role, Some(caller))
         })
     }
 
@@ -149,6 +170,16 @@ impl Scheduler for Slurm {
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
         let style = Style { uuids: settings.ids == Ids::Uuid, sge_gpu: false, keeps_list };
         Ok(BookedJob { job, booking: report.booking.clone(), cpus: Cpus::Ranks(report.cpus.clone()), style })
+    }
+
+    fn plan(
+        &self,
+        settings: &Settings,
+        booked: &BookedJob,
+        node: &Node,
+        side: Side,
+    ) -> Result<(Request, NewHold), JobError> {
+        picks::plan(settings, booked, node, booked.new_hold(side), self.caller)
     }
 
     /// Prolog has nobody to tell: TaskProlog finds its record. Slurm takes the rest of each line as it is.

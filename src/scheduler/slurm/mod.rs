@@ -2,5 +2,6 @@
 
 pub mod controller;
 pub mod job;
+pub mod picks;
 pub mod report;
 pub mod step;

@@ -9,9 +9,9 @@ pub const RECONFIGURE: [&str; 2] = ["scontrol", "reconfigure"];
 pub const RESTART: [&str; 4] = ["systemctl", "try-restart", "slurmctld", "slurmd"];
 
 /// What `scontrol show config` prints.
-pub struct Configuration(pub String);
+pub struct SlurmConfiguration(pub String);
 
-impl Configuration {
+impl SlurmConfiguration {
     /// Newer releases take several prologs, shown as `Prolog[0]` and so on.
     pub fn values(&self, key: &str) -> impl Iterator<Item = &str> {
         let pairs = self.0.lines().filter_map(|line| line.split_once('='));

@@ -9,7 +9,7 @@ use crate::scheduler::slurm::controller::Controller;
 use crate::settings::Settings;
 use crate::sys::child::ChildError;
 use crate::text::join;
-use configuration::{Configuration, RESTART, USUAL_FILE};
+use configuration::{RESTART, SlurmConfiguration, USUAL_FILE};
 use std::path::Path;
 
 pub const DAEMON: &str = "slurmd";
@@ -34,7 +34,7 @@ pub fn check(subject: &Subject) -> Vec<Finding> {
 
 fn examine(subject: &Subject, controller: &Controller) -> Result<Vec<Finding>, ChildError> {
     let ask = |words: &[&str]| controller.scontrol(words).map(|it| String::from_utf8_lossy(&it).into_owned());
-    let configuration = Configuration(ask(&["show", "config"])?);
+    let configuration = SlurmConfiguration(ask(&["show", "config"])?);
     let has_no_gpus = subject.offered().is_some_and(|devices| devices.is_empty());
     let name = &subject.settings.node;
     let nodes = match ask(&["-o", "show", "node", name]) {
@@ -67,7 +67,7 @@ fn examine(subject: &Subject, controller: &Controller) -> Result<Vec<Finding>, C
     Ok(findings)
 }
 
-fn leftovers(configuration: &Configuration) -> Finding {
+fn leftovers(configuration: &SlurmConfiguration) -> Finding {
     match configuration.values("ProctrackType").next().unwrap_or_default() {
         tracker @ ("proctrack/linuxproc" | "proctrack/pgid") => Finding::advice(format_args!(
             "with {tracker}, processes that a job leaves can keep its GPUs busy"

@@ -1,12 +1,12 @@
 //! The three hooks, and when Prolog runs.
 
-use super::configuration::{Configuration, RECONFIGURE};
+use super::configuration::{RECONFIGURE, RESTART, SlurmConfiguration};
 use crate::commands::doctor::hooks::{self, Program};
 use crate::commands::doctor::{Finding, Level};
 use std::path::{Path, PathBuf};
 
 /// The programs of a hook. Its value can be a pattern, as in `/etc/slurm/prolog.d/*`.
-fn programs(configuration: &Configuration, hook: &str) -> Vec<PathBuf> {
+fn programs(configuration: &SlurmConfiguration, hook: &str) -> Vec<PathBuf> {
     let expand = |value: &str| match value.contains(['*', '?', '[']) {
         true => glob::glob(value).into_iter().flatten().flatten().collect(),
         false => vec![PathBuf::from(value)],
@@ -14,11 +14,18 @@ fn programs(configuration: &Configuration, hook: &str) -> Vec<PathBuf> {
     configuration.values(hook).flat_map(expand).collect()
 }
 
-pub fn check(configuration: &Configuration) -> Vec<Finding> {
+pub fn check(configuration: &SlurmConfiguration) -> Vec<Finding> {
     let ours = |hook| programs(configuration, hook).into_iter().find(|path| Program::at(path).runs_gpulock());
     // TaskProlog works alone, but what Prolog takes only Epilog gives back.
     let with_prolog = if ours("Prolog").is_some() { Level::Fault } else { Level::Advice };
     let mut findings = Vec::new();
+    // The value reads `alice(1000)`.
+    if let Some(user) = configuration.values("SlurmdUser").find(|user| !user.ends_with("(0)")) {
+        let text = format!(
+            "slurmd runs as {user}, so Prolog and Epilog do nothing: holds last only while a step runs, and are not logged"
+        );
+        findings.push(Finding::advice(text).set(&configuration.file(), "SlurmdUser=root").run(&RESTART));
+    }
     for (hook, level, harm) in [
         ("TaskProlog", Level::Fault, "jobs are not told their GPUs"),
         ("Prolog", Level::Advice, "holds last only while a step runs, and are not logged"),

@@ -2,7 +2,7 @@
 pub const UNKNOWN_JOB: &str = "Invalid job id specified";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum ReportError {
+pub enum ScontrolError {
     #[error("the answer of scontrol is empty; check that scontrol works on this node")]
     Empty,
     #[error("Slurm knows no job {0}; `squeue` lists the jobs that have not ended")]
@@ -40,8 +40,8 @@ pub enum ReportError {
     NoDetails(String),
 }
 
-impl ReportError {
+impl ScontrolError {
     pub fn unreadable(what: &'static str, text: &str) -> Self {
-        ReportError::Unreadable { what, text: crate::scheduler::answer::excerpt(text) }
+        ScontrolError::Unreadable { what, text: crate::scheduler::answer::excerpt(text) }
     }
 }

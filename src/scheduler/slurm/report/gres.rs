@@ -1,13 +1,13 @@
 //! Slurm's lists of generic resources: `gpu:a100:2(IDX:0-1),cards(CNT:2),shard:3(3/4,0/4)`.
 
-use super::ReportError;
+use super::ScontrolError;
 use super::host_list::{NumberRange, items};
 use crate::model::booking::{Booking, Picked};
 use crate::model::share::Share;
 use crate::scheduler::answer::MOST_DEVICES;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Slurm sets `CUDA_VISIBLE_DEVICES` for these alone. Under other names its indices reach no job.
+/// Slurm sets `CUDA_VISIBLE_DEVICES` for these alone.
 const WHOLE_GPUS: &str = "gpu";
 const PARTS_OF_GPUS: [&str; 2] = ["shard", "mps"];
 
@@ -21,9 +21,10 @@ struct GresItem<'a> {
 }
 
 /// Reads what a job has on a node, or what a node has.
-pub fn booking(list: &str, resource: &str) -> Result<Booking, ReportError> {
+pub fn booking(list: &str, resource: &str) -> Result<Booking, ScontrolError> {
     let (mut amount, mut typed) = (0.0, BTreeMap::<_, usize>::new());
     let (mut whole, mut parts, mut share) = (BTreeSet::new(), BTreeSet::new(), None);
+    let mut own = BTreeSet::new();
     for (index, text) in items(list, '(', ')').filter(|&text| text != "(null)").enumerate() {
         let name = text.split([':', '(']).next().unwrap_or(text);
         let is_parts = PARTS_OF_GPUS.contains(&name);
@@ -31,7 +32,7 @@ pub fn booking(list: &str, resource: &str) -> Result<Booking, ReportError> {
             continue;
         }
         let item = GresItem::parse(&text[name.len()..], name == WHOLE_GPUS).filter(|_| index < MOST_DEVICES);
-        let item = item.ok_or_else(|| ReportError::unreadable("a GRES", text))?;
+        let item = item.ok_or_else(|| ScontrolError::unreadable("a GRES", text))?;
         if name == resource {
             amount += item.count as f64;
             // Slurm also lists the node's types that the job has none of, as `gpu:t4:0(IDX:)`.
@@ -45,14 +46,26 @@ pub fn booking(list: &str, resource: &str) -> Result<Booking, ReportError> {
         } else if is_parts {
             parts.extend(item.positions);
             share = larger(share, item.share);
+        } else {
+            own.extend(item.positions);
         }
     }
     let picked = match (whole.is_empty(), parts.is_empty()) {
-        (true, true) => None,
+        (true, true) => (!own.is_empty()).then(|| Picked::OwnPositions(own.into_iter().collect())),
         (true, false) => Some(Picked::Parts(parts.into_iter().collect(), share)),
         (false, _) => Some(Picked::Positions(whole.union(&parts).copied().collect())),
     };
     Ok(Booking { amount, typed: typed.into_iter().collect(), picked })
+}
+
+/// Each type of `gres` in a node's `Gres=` and its count, in order. A missing type is empty.
+pub fn counts_by_type(list: &str, gres: &str) -> Vec<(String, usize)> {
+    let list = list.to_lowercase();
+    let own = items(&list, '(', ')').filter_map(|text| text.strip_prefix(&gres.to_lowercase()));
+    let own = own
+        .filter(|rest| rest.is_empty() || rest.starts_with(':'))
+        .filter_map(|rest| GresItem::parse(rest, false));
+    own.map(|item| (item.model.unwrap_or_default().to_owned(), item.count as usize)).collect()
 }
 
 impl<'a> GresItem<'a> {

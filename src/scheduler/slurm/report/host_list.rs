@@ -3,7 +3,8 @@
 //! The crates for these expand each range into memory, and a job's owner writes some of the lists.
 //! This finds a name by arithmetic, in time that depends only on the length of the text.
 
-use super::ReportError;
+use super::ScontrolError;
+use crate::scheduler::answer::MOST_DEVICES;
 
 pub struct HostList<'a>(Vec<HostPattern<'a>>);
 
@@ -27,13 +28,24 @@ pub struct NumberRange {
 }
 
 impl<'a> HostList<'a> {
-    pub fn parse(list: &'a str) -> Result<Self, ReportError> {
+    pub fn parse(list: &'a str) -> Result<Self, ScontrolError> {
         let patterns = items(list, '[', ']').map(HostPattern::parse).collect::<Option<_>>();
-        patterns.map(HostList).ok_or_else(|| ReportError::unreadable("a host list", list))
+        patterns.map(HostList).ok_or_else(|| ScontrolError::unreadable("a host list", list))
     }
 
     pub fn contains(&self, host: &str) -> bool {
         self.0.iter().any(|pattern| pattern.position(host).is_some())
+    }
+
+    /// For a list of device files, which gres.conf writes in the same way.
+    pub fn names(&self) -> Vec<String> {
+        let expand = |names: Vec<String>, bracket: &Bracket| {
+            let longer = names.iter().flat_map(|name| {
+                bracket.numbers().map(move |number| format!("{name}{number}{}", bracket.suffix))
+            });
+            longer.take(MOST_DEVICES).collect()
+        };
+        self.0.iter().flat_map(|it| it.brackets.iter().fold(vec![it.prefix.to_owned()], expand)).collect()
     }
 
     /// How many hosts come before `host`.
@@ -91,6 +103,12 @@ impl<'a> HostPattern<'a> {
 }
 
 impl Bracket<'_> {
+    fn numbers(&self) -> impl Iterator<Item = String> {
+        self.ranges.iter().flat_map(|&NumberRange { first, last, width }| {
+            (first..=last).map(move |it| format!("{it:0width$}"))
+        })
+    }
+
     fn size(&self) -> u64 {
         self.ranges.iter().map(NumberRange::size).fold(0, u64::saturating_add)
     }

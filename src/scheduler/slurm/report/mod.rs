@@ -6,27 +6,25 @@ pub mod host_list;
 pub mod job;
 mod nodes;
 pub mod plain;
-mod saved;
 mod seal;
 
-pub use error::ReportError;
-pub use gres::booking as offered;
+pub use error::ScontrolError;
+pub use gres::{booking as offered, counts_by_type};
 pub use nodes::count_other_nodes;
-pub use saved::read;
 pub use seal::{Seal, without_records};
 
 use crate::model::booking::Booking;
 use host_list::HostList;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Question<'a> {
+pub struct JobOnNode<'a> {
     pub job: u64,
     pub node: &'a str,
     pub resource: &'a str,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
+pub struct SlurmReport {
     pub booking: Booking,
     /// Slurm's numbers for the job's CPUs on the node, as in `0-3,8`. Only plain text has them.
     pub cpus: String,
@@ -46,7 +44,7 @@ pub struct Report {
     pub excluded_nodes: String,
 }
 
-impl Report {
+impl SlurmReport {
     /// Whether the job asked for `node` by name. An unreadable list may have.
     pub fn requires(&self, node: &str) -> bool {
         HostList::parse(&self.required_nodes).map_or(true, |required| required.contains(node))

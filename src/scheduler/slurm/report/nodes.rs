@@ -1,16 +1,20 @@
 //! Where else a job could run, from `scontrol -o show node`.
 
 use super::host_list::HostList;
-use super::{Question, Report, ReportError, gres};
+use super::{JobOnNode, ScontrolError, SlurmReport, gres};
 use crate::model::booking::Booking;
 use crate::scheduler::answer;
 
 /// How many other nodes are in the job's partition, are not excluded by it, and have what it booked here.
-pub fn count_other_nodes(show_node: &[u8], report: &Report, question: &Question) -> Result<u32, ReportError> {
+pub fn count_other_nodes(
+    show_node: &[u8],
+    report: &SlurmReport,
+    question: &JobOnNode,
+) -> Result<u32, ScontrolError> {
     let text = crate::text::decode(show_node);
     let listing = answer::skip_to(&text, &["NodeName="]).ok_or_else(|| match answer::excerpt(&text) {
-        got if got.is_empty() => ReportError::Empty,
-        got => ReportError::Unexpected { command: "-o show node", got },
+        got if got.is_empty() => ScontrolError::Empty,
+        got => ScontrolError::Unexpected { command: "-o show node", got },
     })?;
     let excluded = HostList::parse(&report.excluded_nodes)?;
     let mut count = 0;
@@ -19,7 +23,7 @@ pub fn count_other_nodes(show_node: &[u8], report: &Report, question: &Question)
         // `BootTime` follows the partitions, which a node need not have.
         let (Some(name), Some(offered), Some(_)) = (field("NodeName="), field("Gres="), field("BootTime="))
         else {
-            return Err(ReportError::CutOff);
+            return Err(ScontrolError::CutOff);
         };
         let mut partitions = field("Partitions=").unwrap_or_default().split(',');
         if name != question.node

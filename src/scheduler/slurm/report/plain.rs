@@ -1,7 +1,7 @@
 //! Reads the fields of a record in scontrol's plain text.
 
-use super::job::{JobListing, NodeDetails};
-use super::{Report, ReportError};
+use super::job::{NodeDetails, SlurmListing};
+use super::{ScontrolError, SlurmReport};
 use crate::scheduler::answer::offset;
 
 /// Every release prints each of these once, in this order. A body that does not is an imitation.
@@ -39,14 +39,14 @@ pub fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// The job's offset in a heterogeneous job, and the text from its name on.
-pub fn after_heading(records: &str, job: u64) -> Result<(Option<u32>, &str), ReportError> {
+pub fn after_heading(records: &str, job: u64) -> Result<(Option<u32>, &str), ScontrolError> {
     let mut starts = fields(records).filter(|&(key, id)| key == "JobId" && id.parse() == Ok(job));
-    let start = offset(records, starts.next().ok_or(ReportError::OtherJob(job))?.0);
+    let start = offset(records, starts.next().ok_or(ScontrolError::OtherJob(job))?.0);
     // Nobody's text precedes the first record, and scontrol puts the job that was asked for there.
     if start > 0 && starts.next().is_some() {
-        return Err(ReportError::Ambiguous);
+        return Err(ScontrolError::Ambiguous);
     }
-    let (heading, record) = records[start..].split_once("JobName=").ok_or(ReportError::CutOff)?;
+    let (heading, record) = records[start..].split_once("JobName=").ok_or(ScontrolError::CutOff)?;
     Ok((value(heading, "HetJobOffset").and_then(|offset| offset.parse().ok()), record))
 }
 
@@ -65,15 +65,15 @@ pub fn uid(user: &str) -> Option<u32> {
     user.strip_suffix(')')?.rsplit_once('(')?.1.parse().ok()
 }
 
-pub fn read(record: &RecordText) -> Option<JobListing> {
+pub fn read(record: &RecordText) -> Option<SlurmListing> {
     let body = record.body;
     if !fields(body).map(|(key, _)| key).filter(|key| LANDMARKS.contains(key)).eq(LANDMARKS) {
         return None;
     }
     let (summary, details) = body.split_at(offset(body, value(body, "Socks/Node")?));
     let number = |key| value(summary, key)?.parse::<u32>().ok();
-    Some(JobListing {
-        summary: Report {
+    Some(SlurmListing {
+        summary: SlurmReport {
             owner_uid: record.owner_uid,
             name: name(record),
             restarts: number("Restarts")?,
@@ -89,7 +89,7 @@ pub fn read(record: &RecordText) -> Option<JobListing> {
             node_count: number("NumNodes").unwrap_or(0),
             required_nodes: host_list(summary, "ReqNodeList")?,
             excluded_nodes: host_list(summary, "ExcNodeList")?,
-            ..Report::default()
+            ..SlurmReport::default()
         },
         state: value(summary, "JobState")?.to_owned(),
         nodes: host_list(summary, "NodeList")?,

@@ -10,9 +10,9 @@
 //! All that decides a grant is in the body, and only the true body has the seal.
 
 use super::error::UNKNOWN_JOB;
-use super::job::JobListing;
+use super::job::SlurmListing;
 use super::plain::{self, RecordText, fields};
-use super::{Question, Report, ReportError};
+use super::{JobOnNode, ScontrolError, SlurmReport};
 use crate::scheduler::answer::{self, offset};
 
 /// A word that the job's owner cannot know. With [`Seal::variable`] in its environment, scontrol
@@ -32,19 +32,19 @@ impl Seal {
         ("SLURM_TIME_FORMAT", format!("%{}", self.0))
     }
 
-    pub fn read(&self, answer: &[u8], question: &Question) -> Result<Report, ReportError> {
+    pub fn read(&self, answer: &[u8], question: &JobOnNode) -> Result<SlurmReport, ScontrolError> {
         self.listing(answer, question.job)?.report(question)
     }
 
     /// The job's restart count if it still occupies `node`; `None` if it has certainly left.
-    pub fn is_on_node(&self, answer: &[u8], job: u64, node: &str) -> Result<Option<u32>, ReportError> {
+    pub fn is_on_node(&self, answer: &[u8], job: u64, node: &str) -> Result<Option<u32>, ScontrolError> {
         match self.listing(answer, job) {
-            Err(ReportError::UnknownJob(_)) => Ok(None),
+            Err(ScontrolError::UnknownJob(_)) => Ok(None),
             listing => listing?.restarts_if_on(node),
         }
     }
 
-    fn listing(&self, answer: &[u8], job: u64) -> Result<JobListing, ReportError> {
+    fn listing(&self, answer: &[u8], job: u64) -> Result<SlurmListing, ScontrolError> {
         let text = String::from_utf8_lossy(answer);
         let records = answer::skip_to(&text, &["JobId="]).ok_or_else(|| without_records(&text, job))?;
         let (het_offset, record) = plain::after_heading(records, job)?;
@@ -52,16 +52,16 @@ impl Seal {
         let seals = records.matches(&sealed).count();
         // A wrapper around scontrol may drop the seal. One record without any imitation needs none.
         let mark = if seals == 0 { "SubmitTime=" } else { &sealed };
-        let (before, body) = body_around(record, mark).ok_or(ReportError::CutOff)?;
+        let (before, body) = body_around(record, mark).ok_or(ScontrolError::CutOff)?;
         if (seals == 0 || plain::has_unchecked_text(body)) && plain::has_more_bodies(records, seals.max(1)) {
-            return Err(if seals == 0 { ReportError::Unsealed } else { ReportError::Ambiguous });
+            return Err(if seals == 0 { ScontrolError::Unsealed } else { ScontrolError::Ambiguous });
         }
         let owners: Vec<_> = fields(before).filter(|&(key, _)| key == "UserId").collect();
-        let (last_key, last_owner) = *owners.last().ok_or(ReportError::CutOff)?;
+        let (last_key, last_owner) = *owners.last().ok_or(ScontrolError::CutOff)?;
         let are_agreed = owners.iter().all(|&(_, owner)| owner == last_owner);
         let owner_uid = plain::uid(last_owner).filter(|_| are_agreed);
         let name = &before[..offset(before, last_key)];
-        plain::read(&RecordText { het_offset, name, owner_uid, body }).ok_or(ReportError::CutOff)
+        plain::read(&RecordText { het_offset, name, owner_uid, body }).ok_or(ScontrolError::CutOff)
     }
 }
 
@@ -74,10 +74,10 @@ fn body_around<'a>(record: &'a str, mark: &str) -> Option<(&'a str, &'a str)> {
 }
 
 /// What an answer means that lists no job.
-pub fn without_records(text: &str, job: u64) -> ReportError {
+pub fn without_records(text: &str, job: u64) -> ScontrolError {
     match answer::excerpt(text) {
-        got if got.is_empty() => ReportError::Empty,
-        _ if text.contains(UNKNOWN_JOB) => ReportError::UnknownJob(job),
-        got => ReportError::Unexpected { command: "-d show job JOB", got },
+        got if got.is_empty() => ScontrolError::Empty,
+        _ if text.contains(UNKNOWN_JOB) => ScontrolError::UnknownJob(job),
+        got => ScontrolError::Unexpected { command: "-d show job JOB", got },
     }
 }

@@ -3,8 +3,8 @@
 use crate::scheduler::answer::excerpt;
 use crate::scheduler::slurm::report::error::UNKNOWN_JOB;
 use crate::scheduler::slurm::report::host_list::HostList;
-use crate::scheduler::slurm::report::job::{COMPLETING, JobListing, NodeDetails};
-use crate::scheduler::slurm::report::{Question, Report, ReportError};
+use crate::scheduler::slurm::report::job::{COMPLETING, NodeDetails, SlurmListing};
+use crate::scheduler::slurm::report::{JobOnNode, ScontrolError, SlurmReport};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -71,36 +71,36 @@ struct JsonNodes {
     list: String,
 }
 
-pub fn read(json: &str, question: &Question) -> Result<JobListing, ReportError> {
+pub fn read(json: &str, question: &JobOnNode) -> Result<SlurmListing, ScontrolError> {
     let asked = question.job;
     // Not `from_str`, which would object to a prompt after the end.
     let answer = JsonAnswer::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
         if error.is_eof() {
-            ReportError::CutOff
+            ScontrolError::CutOff
         } else {
-            ReportError::unreadable("the JSON", &error.to_string())
+            ScontrolError::unreadable("the JSON", &error.to_string())
         }
     })?;
     if let Some(JsonComplaint { description, error }) = answer.errors.first() {
         let complaint = format!("{description} {error}");
         let is_unknown = complaint.contains(UNKNOWN_JOB);
         return Err(if is_unknown {
-            ReportError::UnknownJob(asked)
+            ScontrolError::UnknownJob(asked)
         } else {
-            ReportError::Refused(excerpt(&complaint))
+            ScontrolError::Refused(excerpt(&complaint))
         });
     }
     // 24.11 answers so, with status 0 and no error, even when it cannot reach the controller.
     if answer.jobs.is_empty() {
-        return Err(ReportError::NoJobs);
+        return Err(ScontrolError::NoJobs);
     }
     let record = answer.jobs.into_iter().find(|record| record.job_id == asked);
-    record.ok_or(ReportError::OtherJob(asked))?.listing(question.node)
+    record.ok_or(ScontrolError::OtherJob(asked))?.listing(question.node)
 }
 
 impl JsonJob<'_> {
     /// With the details of `node` alone.
-    fn listing(self, node: &str) -> Result<JobListing, ReportError> {
+    fn listing(self, node: &str) -> Result<SlurmListing, ScontrolError> {
         let number = |field| match field {
             Some(JsonNumber::Bare(number) | JsonNumber::Wrapped { number }) => number,
             None => 0,
@@ -119,8 +119,8 @@ impl JsonJob<'_> {
             false => position.and_then(|position| self.gres_detail.into_iter().nth(position as usize)),
         };
         let details = gres.map(|gres| NodeDetails { nodes: node.to_owned(), cpus: String::new(), gres });
-        Ok(JobListing {
-            summary: Report {
+        Ok(SlurmListing {
+            summary: SlurmReport {
                 owner_uid: self.user_id,
                 name: self.name.unwrap_or_default(),
                 restarts: number(self.restart_cnt),
@@ -132,7 +132,7 @@ impl JsonJob<'_> {
                 node_count: number(self.node_count),
                 required_nodes: self.required_nodes.unwrap_or_default(),
                 excluded_nodes: self.excluded_nodes.unwrap_or_default(),
-                ..Report::default()
+                ..SlurmReport::default()
             },
             state: match self.job_state {
                 JsonState::Alone(state) => state,

@@ -12,7 +12,7 @@
 //! LABEL are long enough to reach may be it.
 
 use crate::scheduler::answer::offset;
-use crate::scheduler::slurm::report::ReportError;
+use crate::scheduler::slurm::report::ScontrolError;
 use crate::scheduler::slurm::report::plain::{self, RecordText, fields};
 
 /// slurmctld refuses a longer name or label.
@@ -35,7 +35,7 @@ struct PossibleBody<'a> {
 }
 
 /// Each way in which the job's record can be read.
-pub fn readings<'a>(records: &'a str, job: u64) -> Result<Vec<RecordText<'a>>, ReportError> {
+pub fn readings<'a>(records: &'a str, job: u64) -> Result<Vec<RecordText<'a>>, ScontrolError> {
     let (het_offset, record) = plain::after_heading(records, job)?;
     let (owners, mut bodies) = scan(record);
     let owners = &owners[..owners.partition_point(|owner| fits(&record[..owner.at]))];
@@ -49,7 +49,7 @@ pub fn readings<'a>(records: &'a str, job: u64) -> Result<Vec<RecordText<'a>>, R
     bodies.truncate(MOST_BODIES);
     bodies.retain(|body| !owners_of(body).is_empty());
     if bodies.iter().any(|body| plain::has_unchecked_text(body.text)) && plain::has_more_bodies(records, 1) {
-        return Err(ReportError::Ambiguous);
+        return Err(ScontrolError::Ambiguous);
     }
 
     let reading = |body: &PossibleBody<'a>| {
