@@ -9,6 +9,7 @@ mod faults;
 mod floods;
 mod grid_engine;
 mod launch;
+mod machine;
 mod model;
 mod nesting;
 mod packaging;

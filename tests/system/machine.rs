@@ -1,0 +1,64 @@
+//! The scenarios in `tests/scenarios/vm`, in an emulated machine with its own kernel, systemd and cgroups.
+
+use crate::support::{cached, lacks, program_under_test};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+const MACHINE_SECONDS: &str = "2400";
+
+/// For each scenario that failed, what it and its machine printed.
+type Failures = BTreeMap<&'static str, String>;
+
+/// Booting is slow, so the scenarios of one module share a machine. The first test to start runs them all.
+macro_rules! one_machine {
+    ($module:ident, [$($name:ident),* $(,)?]) => {
+        mod $module {
+            use super::*;
+            static FAILURES: LazyLock<Failures> = LazyLock::new(|| run_machine(&[$(stringify!($name)),*]));
+            $(#[test] fn $name() { check(&FAILURES, stringify!($name)) })*
+        }
+    };
+}
+
+one_machine!(kernel, [hidepid, proc_subset, tmpfiles, podman, reboot]);
+one_machine!(slurm, [constrained, constrained_without_prolog, dead_mount]);
+
+fn check(failures: &LazyLock<Failures>, scenario: &str) {
+    if !lacks(&["root", "cc", "strip", &cached("vm")])
+        && let Some(log) = failures.get(scenario)
+    {
+        panic!("{scenario} failed\n{log}");
+    }
+}
+
+fn run_machine(scenarios: &[&'static str]) -> Failures {
+    let folder = tempfile::Builder::new().prefix("gl-vm").tempdir().unwrap();
+    furnish(folder.path());
+    std::fs::write(folder.path().join("list"), scenarios.join("\n")).unwrap();
+    let mut machine = Command::new(format!("{PROJECT}/scripts/rigs/vm"));
+    machine.args(["-t", MACHINE_SECONDS, &cached("vm")]).arg(folder.path()).arg("scenarios/vm/each");
+    let complaints = String::from_utf8_lossy(&machine.output().unwrap().stderr).into_owned();
+    let read = |name: &str| {
+        String::from_utf8_lossy(&std::fs::read(folder.path().join(name)).unwrap_or_default()).into_owned()
+    };
+    let failed = scenarios.iter().filter(|name| read(&format!("{name}.status")).trim() != "0");
+    let log = |name| read(&format!("{name}.log")) + &read("output") + &read("console") + &complaints;
+    failed.map(|&name| (name, log(name))).collect()
+}
+
+/// Fills the folder that the machine sees as `/mnt`.
+fn furnish(folder: &Path) {
+    let run = |command: &mut Command| assert!(command.current_dir(PROJECT).status().unwrap().success());
+    for name in ["gpulock", "gpulock-probe"] {
+        run(Command::new("strip").arg(program_under_test(name)).arg("-o").arg(folder.join(name)));
+    }
+    run(Command::new("cp")
+        .args(["-r", "tests/scenarios", "scripts/rigs", "packaging/tmpfiles.conf"])
+        .arg(folder));
+    run(Command::new("cp").arg("tests/captures/slurm/22.05/named-both.txt").arg(folder.join("job.txt")));
+    let mut double = Command::new(format!("{PROJECT}/tests/nvml/install"));
+    run(double.arg(folder.join("double")).arg("mixed").stdout(std::process::Stdio::null()));
+}
