@@ -1,7 +1,7 @@
 //! Tells one task its part of the job's GPUs, where Slurm's own list would name others or is missing.
 
 use crate::acquire::device_source;
-use crate::device::{has_amd_driver, view::may_open};
+use crate::device::{apptainer, has_amd_driver, view::may_open};
 use crate::model::node::{Node, visible};
 use crate::model::variables::{self, CUDA, HOLD, ROCR, Style, UUIDS, Variables};
 use crate::pool::Side;
@@ -19,7 +19,7 @@ pub fn own_variables(settings: &Settings, role: Role, recorded: Variables) -> Re
     };
     let style = Style { uuids: settings.ids == Ids::Uuid, ..Style::default() };
     let grant = |node: &Node, positions: &[usize], style| {
-        variables::granting(node, positions, hold, style, has_amd_driver)
+        apptainer::with_env_file(variables::granting(node, positions, hold, style, has_amd_driver))
     };
     let list = var(CUDA).or(var(ROCR)).ok().filter(|_| !order.is_empty());
     // Slurm names MIG instances by UUID, which is right in any order.
