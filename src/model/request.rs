@@ -36,6 +36,8 @@ pub struct Request {
     /// The part of `count` that a scheduler booked by type.
     pub typed: Vec<(String, usize)>,
     pub ignore_busy: bool,
+    /// The holder will start several processes on each device, which an exclusive card does not allow.
+    pub is_for_several_processes: bool,
     /// The devices in `only` are settled, by the scheduler or by an earlier grant: no health or busy check.
     pub is_settled: bool,
 }
@@ -66,6 +68,7 @@ impl Request {
             model: None,
             typed: Vec::new(),
             ignore_busy: false,
+            is_for_several_processes: false,
             is_settled: false,
         }
     }
@@ -135,6 +138,10 @@ impl Request {
             limits.push(Limit::new(unknown, node, |at| memory(at).is_some()));
             let is_enough = |mib: u64| mib.saturating_mul(1 << 20) >= bytes;
             limits.push(Limit::new("--min-memory", node, |at| memory(at).is_some_and(is_enough)));
+        }
+        if self.is_for_several_processes {
+            let name = "compute mode Exclusive_Process, in which ranks cannot share a GPU,";
+            limits.push(Limit::new(name, node, |at| !node.devices[at].is_exclusive));
         }
         Ok(limits)
     }

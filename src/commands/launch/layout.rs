@@ -27,7 +27,12 @@ impl Layout {
         Ok(Layout {
             ranks: ranks as usize,
             groups: groups as usize,
-            request: Request { count, share: each.share.times(largest_group)?, ..each },
+            request: Request {
+                count,
+                share: each.share.times(largest_group)?,
+                is_for_several_processes: largest_group > 1,
+                ..each
+            },
             part: Share::new(1, largest_group)?,
         })
     }

@@ -44,3 +44,14 @@ fn with_mps_an_exclusive_card_is_shared_from_before_its_server_starts() {
     let _daemon = start_as(&node, "nvidia-cuda-mps-control", |it| it.env("CUDA_VISIBLE_DEVICES", &uuid));
     let _holders = [(); 2].map(|()| node.hold("--share 1/2"));
 }
+
+#[test]
+fn ranks_that_share_a_gpu_keep_off_exclusive_cards() {
+    let double = Double::new("mixed");
+    let node = Sandbox::on(double.set("all exclusive 1\n2 exclusive 0"));
+    let launch = |options| node.gpulock(&format!("launch {options} --share 1/2 -- true")).finish();
+    launch("-n 2 --only 0,1").fails(125, "Exclusive_Process");
+    launch("-n 4").fails(125, "leaves 1");
+    launch("-n 2").ok();
+    launch("-n 1 --only 0").ok();
+}
