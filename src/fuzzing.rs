@@ -18,23 +18,24 @@ fn job_in(answer: &[u8], keys: &[&str]) -> u64 {
 }
 
 pub fn qstat(answer: &[u8]) {
-    let complex = grid_engine::report::read_complex(b"gpu g INT <= YES YES 1 0\n", "gpu").ok();
+    use grid_engine::qmaster::{self, TaskOnHost};
+    let table = b"#name shortcut consumable default\ngpu g YES 1\n";
+    let complex = qmaster::read_complex(table, "gpu").unwrap();
     let job = job_in(answer, &["<JB_job_number>", "job_number:"]);
-    for (task, complex) in [(None, None), (Some(2), complex.as_ref())] {
-        let question = grid_engine::report::Question {
-            job,
-            task,
-            resource: "gpu",
-            host: "node1",
-            slots: 4,
-            is_master: true,
-        };
-        black_box(grid_engine::report::read(answer, &question, complex).map_err(|it| it.to_string()).ok());
+    for (task, complex) in [(None, None), (Some(2), Some(&complex))] {
+        let task = TaskOnHost { job, task, host: "node1", slots: 4, is_master: true };
+        let as_saved = crate::commands::booked::qstat::read(&mut &*answer, &task, "gpu");
+        for listing in [as_saved, qmaster::read_job(&mut &*answer, &task)] {
+            black_box(
+                listing.and_then(|it| it.booking("gpu", &task, complex)).map_err(|it| it.to_string()).ok(),
+            );
+        }
     }
 }
 
 pub fn qconf(answer: &[u8]) {
-    black_box(grid_engine::report::read_complex(answer, "gpu").map_err(|it| it.to_string()).ok());
+    black_box(grid_engine::qmaster::read_complex(answer, "gpu").map_err(|it| it.to_string()).ok());
+    black_box(grid_engine::rsmap::share_of_cards(answer, "gpu", &["0".into(), "gpu1".into()]));
 }
 
 pub fn scontrol(answer: &[u8]) {

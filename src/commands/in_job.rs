@@ -94,6 +94,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
         user: String::new(),
         name: String::new(),
         until: run.until,
+        scope: None,
     };
     let booked = scheduler.ask(settings).inspect_err(|error| leave_reason(&unasked, error))?;
     let take = || {

@@ -76,6 +76,9 @@ pub struct Job {
     pub name: String,
     #[serde(rename = "life")]
     pub until: Until,
+    /// The systemd scope of a Grid Engine job that has no group. Its processes keep the hold as a group's do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

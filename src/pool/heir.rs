@@ -1,7 +1,7 @@
 //! Finds the process that keeps a hold alive, for telling a person what to stop.
 
 use super::format::LIFELINE;
-use super::hold::{Hold, is_orphan_of};
+use super::hold::{Hold, can_leave_orphans, is_orphan_of};
 use super::watch::open_lifeline;
 use crate::model::record::Holder;
 use crate::sys::lifeline::Lifeline;
@@ -14,9 +14,9 @@ pub fn live_process(hold: &Hold) -> Option<Pid> {
     if let Some(seen) = holder.as_seen_here().filter(|seen| seen.liveness() != Liveness::Dead) {
         return Some(seen.pid);
     }
-    let heir = match hold.record.holder.group() {
-        Some(group) => process::all().find(|it| !it.ended && is_orphan_of(it, &holder, group)),
-        None => {
+    let heir = match can_leave_orphans(&hold.record.holder) {
+        true => process::all().find(|it| !it.ended && is_orphan_of(it, &hold.record.holder)),
+        false => {
             let lifeline = FileId::of(&open_lifeline(hold).ok().filter(Lifeline::is_held)?.metadata().ok()?);
             let is_named = |path: &std::path::Path| {
                 path.ends_with(LIFELINE)

@@ -2,7 +2,7 @@
 
 use super::Pool;
 use crate::model::record::{Holder, Job, Record, Until};
-use crate::sys::process::{self, Liveness, Process, ProcessId};
+use crate::sys::process::{self, Liveness, Process};
 use crate::sys::{self, dir::Dir, users};
 use std::rc::Rc;
 
@@ -110,13 +110,13 @@ pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnc
         },
         Holder::Shell { process, .. } => process.liveness(),
         Holder::Job(job) => match job.until {
-            Until::SupervisorEnds { process, group: Some(group) } => match process.liveness() {
-                Liveness::Dead => process::liveness_of_any(|it| is_orphan_of(it, &process, group)),
+            Until::SupervisorEnds { process, .. } => match process.liveness() {
+                Liveness::Dead if can_leave_orphans(holder) => {
+                    process::liveness_of_any(|it| is_orphan_of(it, holder))
+                }
                 seen => seen,
             },
-            Until::SupervisorEnds { process, group: None } | Until::CallerEnds { process } => {
-                process.liveness()
-            }
+            Until::CallerEnds { process } => process.liveness(),
             Until::Epilog if pool == Pool::Jobs => Liveness::Unknown,
             // No epilog would ever end it there.
             Until::Epilog => Liveness::Dead,
@@ -125,10 +125,17 @@ pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnc
     }
 }
 
-/// Whether a job left `process` behind when its supervisor was killed. Groups are reused, but an orphan is
-/// adopted by a process older than its supervisor, and a later job runs under a younger one.
-pub(super) fn is_orphan_of(process: &Process, supervisor: &ProcessId, group: u32) -> bool {
+/// Whether `holder` is a job whose processes can be recognised without its supervisor.
+pub(super) fn can_leave_orphans(holder: &Holder) -> bool {
+    matches!(holder, Holder::Job(job) if job.scope.is_some()) || holder.group().is_some()
+}
+
+/// Whether a job left `process` behind when its supervisor was killed. Groups and scopes are reused, but an
+/// orphan is adopted by a process older than its supervisor, and a later job runs under a younger one.
+pub(super) fn is_orphan_of(process: &Process, holder: &Holder) -> bool {
+    let (Holder::Job(job), Some(supervisor)) = (holder, holder.process()) else { return false };
     process.started >= supervisor.started
-        && process.groups().contains(&group)
+        && (holder.group().is_some_and(|group| process.groups().contains(&group))
+            || job.scope.as_ref().is_some_and(|scope| process.is_in_scope(scope)))
         && Process::of(process.parent).is_none_or(|parent| parent.started <= supervisor.started)
 }

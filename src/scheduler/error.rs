@@ -23,7 +23,7 @@ pub enum JobError {
     #[error("cannot ask the scheduler what the job booked: {0}")]
     Query(#[from] ChildError),
     #[error(transparent)]
-    GridEngine(#[from] grid_engine::report::ReportError),
+    GridEngine(#[from] grid_engine::qmaster::AnswerError),
     #[error(transparent)]
     Slurm(#[from] slurm::report::ScontrolError),
     #[error("the job booked {0} GPUs on this node; ask for a whole number, or for a fraction below one")]
@@ -40,6 +40,10 @@ pub enum JobError {
         "the Grid Engine hooks must run as root: set `prolog root@{0} prolog` and `epilog root@{0} epilog`"
     )]
     NotRoot(String),
+    #[error(
+        "confine is on, but Grid Engine gave the job no additional group; add ENABLE_ADDGRP_KILL=true to execd_params"
+    )]
+    NoGroupToConfine,
     #[error("cannot tell which job this is; this command is for the scheduler to run")]
     Unidentified,
     #[error(
@@ -83,6 +87,7 @@ impl JobError {
             }
             JobError::Settings(_)
             | JobError::NotRoot(_)
+            | JobError::NoGroupToConfine
             | JobError::Pool(PoolError::Unguarded(_))
             | JobError::Acquire(AcquireError::Pool(PoolError::Unguarded(_))) => Fault::Node,
             _ => Fault::Passing,

@@ -40,13 +40,11 @@ pub trait Scheduler {
     /// What to lock for `booked`, and as which hold.
     fn plan(
         &self,
-        _settings: &Settings,
+        settings: &Settings,
         booked: &BookedJob,
         node: &Node,
         side: Side,
-    ) -> Result<(Request, NewHold), JobError> {
-        Ok((booked.request(node)?, booked.new_hold(side)))
-    }
+    ) -> Result<(Request, NewHold), JobError>;
 
     /// Hands the variables to the job, in the way that this hook has to.
     fn deliver(&self, variables: &Variables) -> Result<(), JobError>;

@@ -52,7 +52,8 @@ impl Client {
         };
         let safe =
             |name: &&str| Some((name.to_string(), std::env::var(name).ok().filter(|it| is_safe(name, it))?));
-        Client::of_daemon(settings, None, locators.iter().filter_map(safe).collect())
+        let folder = folder.filter(|_| !privilege.is_root());
+        Client::of_daemon(settings, folder, locators.iter().filter_map(safe).collect())
     }
 
     pub fn with(mut self, (name, value): (&str, String)) -> Client {
@@ -71,6 +72,10 @@ impl Client {
         program: &str,
         arguments: &[&str],
     ) -> Result<Vec<u8>, ChildError> {
+        child::output(self.command(setting, program, arguments), self.limit)
+    }
+
+    pub fn command(&self, setting: Option<&[String]>, program: &str, arguments: &[&str]) -> Command {
         let mut command = match setting {
             Some([first, rest @ ..]) => {
                 let mut command = Command::new(self.find(first));
@@ -84,7 +89,7 @@ impl Client {
             }
         };
         command.args(arguments).env_clear().envs(self.environment.iter().cloned()).stdin(Stdio::null());
-        child::output(command, self.limit)
+        command
     }
 
     fn find(&self, program: &str) -> PathBuf {

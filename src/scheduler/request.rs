@@ -1,7 +1,8 @@
-//! From a booking to a request for this node's devices. What Slurm picks is in `slurm::picks`.
+//! From a booking to a request for this node's devices. Where the scheduler picks them,
+//! see `slurm::picks` and `grid_engine::rsmap`.
 
 use super::error::JobError;
-use crate::model::booking::{Booking, Picked};
+use crate::model::booking::Booking;
 use crate::model::node::Node;
 use crate::model::placement::Sharing;
 use crate::model::request::Request;
@@ -12,25 +13,15 @@ const ROUNDING: f64 = 1e-5;
 
 pub fn request_for(booking: &Booking, node: &Node) -> Result<Request, JobError> {
     let amount = booking.amount;
-    Ok(match &booking.picked {
-        Some(Picked::Ids(ids)) => {
-            let find = |id: &String| match node.find(id)[..] {
-                [position] => Ok(node.devices[position].uuid.clone()),
-                _ => Err(JobError::NoSuchPick(id.clone())),
-            };
-            let uuids: std::collections::BTreeSet<_> = ids.iter().map(find).collect::<Result<_, _>>()?;
-            Request::settled(uuids.into_iter().collect(), Share::WHOLE)
-        }
-        _ if amount > 0.0 && amount < 1.0 - ROUNDING => {
-            let share = Share::from_decimal(amount).map_err(|_| JobError::Amount(amount))?;
-            Request { share, sharing: Sharing::Pack, ..Request::whole(1) }
-        }
-        _ if amount >= 0.0 && (amount - amount.round()).abs() <= ROUNDING => {
-            // A type that names no model is the site's own label. Where all GPUs are alike, any will do.
-            let are_alike = node.devices.windows(2).all(|pair| pair[0].model == pair[1].model);
-            let typed = if are_alike { Vec::new() } else { booking.typed.clone() };
-            Request { typed, ..Request::whole(amount.round() as usize) }
-        }
-        _ => return Err(JobError::Amount(amount)),
-    })
+    if amount > 0.0 && amount < 1.0 - ROUNDING {
+        let share = Share::from_decimal(amount).map_err(|_| JobError::Amount(amount))?;
+        Ok(Request { share, sharing: Sharing::Pack, ..Request::whole(1) })
+    } else if amount >= 0.0 && (amount - amount.round()).abs() <= ROUNDING {
+        // A type that names no model is the site's own label. Where all GPUs are alike, any will do.
+        let are_alike = node.devices.windows(2).all(|pair| pair[0].model == pair[1].model);
+        let typed = if are_alike { Vec::new() } else { booking.typed.clone() };
+        Ok(Request { typed, ..Request::whole(amount.round() as usize) })
+    } else {
+        Err(JobError::Amount(amount))
+    }
 }

@@ -95,14 +95,14 @@ fn errors_cut_off_and_oversized_answers_are_never_zero() {
         finished.fails(1, complaint);
         assert_eq!(finished.out, "");
     }
-    node.set("qstat = 'sh -c yes'");
-    node.gpulock("booked --scheduler sge --job 4").finish().fails(1, "more than 16 MiB");
+    node.set("qstat = 'sh -c yes'\nquery_timeout = '10m'");
+    node.gpulock("booked --scheduler sge --job 4").finish().fails(1, "more than 1024 MiB");
 }
 
 /// What a job's script gets when qstat answers as Open Cluster Scheduler would.
 fn prolog_in_open_cluster_scheduler(consumable: u32, tasks: &str) -> Finished {
     let node = Sandbox::new(4);
-    node.set(&format!("qstat = 'sh -c \"cat {}\"'", node.path("answer").display()));
+    node.set(&format!("qconf = 'false'\nqstat = 'sh -c \"cat {}\"'", node.path("answer").display()));
     node.write(
         "answer",
         &format!(

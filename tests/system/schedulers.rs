@@ -35,6 +35,17 @@ scenarios!(
     ]
 );
 
+mod open_cluster_scheduler {
+    macro_rules! scenarios {
+        ($($name:ident),*) => {$(
+            #[test]
+            #[ignore = "needs SGE_CLUSTER_ROOT, an installation of Open Cluster Scheduler"]
+            fn $name() { crate::support::cluster::in_grid_engine(stringify!($name)) }
+        )*};
+    }
+    scenarios!(per_host, request_scopes, rsmap);
+}
+
 slurm_scenarios!([
     all_hooks,
     comes_back,

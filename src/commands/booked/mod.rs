@@ -1,15 +1,15 @@
 //! `gpulock booked`: what a job has booked, from the scheduler or from a saved answer.
 
+pub mod qstat;
 pub mod scontrol;
 
 use super::error::CommandError;
 use super::{Invocation, JobName, print};
 use crate::model::{booking::Booking, record::SchedulerName};
-use crate::scheduler::grid_engine::{self, cell::Cell};
 use crate::scheduler::{error::JobError, slurm};
 use crate::settings::Settings;
 use crate::sys::{child::OUTPUT_LIMIT, dir::FileError};
-use crate::text::say;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -25,10 +25,11 @@ pub struct Inquiry {
 pub fn run(invocation: &Invocation, inquiry: &Inquiry) -> Result<u8, CommandError> {
     let loaded = invocation.settings()?;
     let settings = Settings { resource: inquiry.resource.clone().unwrap_or(loaded.resource), ..loaded };
-    let saved = inquiry.from.as_deref().map(read).transpose()?;
     let booking = match inquiry.scheduler {
-        SchedulerName::Sge => in_grid_engine(&settings, inquiry, saved)?,
-        SchedulerName::Slurm => in_slurm(&settings, inquiry.job.number, saved)?,
+        SchedulerName::Sge => qstat::booking(&settings, inquiry)?,
+        SchedulerName::Slurm => {
+            in_slurm(&settings, inquiry.job.number, inquiry.from.as_deref().map(read).transpose()?)?
+        }
     };
     // Schedulers print six decimals; more would show only the rounding of slots times a fraction.
     print(&format!("{}\n", (booking.amount * 1e6).round() / 1e6)).map(|()| 0)
@@ -42,36 +43,13 @@ fn in_slurm(settings: &Settings, job: u64, saved: Option<Vec<u8>>) -> Result<Boo
     })
 }
 
-fn in_grid_engine(
-    settings: &Settings,
-    inquiry: &Inquiry,
-    saved: Option<Vec<u8>>,
-) -> Result<Booking, JobError> {
-    let (cell, JobName { number: job, task }) = (Cell::of_caller(settings), inquiry.job);
-    let (resource, slots) = (settings.resource.as_str(), inquiry.slots);
-    let question =
-        grid_engine::report::Question { job, task, resource, host: &settings.node, slots, is_master: true };
-    let is_live = saved.is_none() || settings.qconf.is_some();
-    let answer = saved.map_or_else(|| cell.job(settings, job), Ok)?;
-    let report = grid_engine::report::read(&answer, &question, None)?;
-    let complexes = match (report.booking, &inquiry.complexes) {
-        (Some(booking), _) => return Ok(booking),
-        (None, Some(file)) => read(file)?,
-        (None, None) if is_live => return cell.unstated_booking(settings, &answer, &question),
-        (None, None) if report.requested => return Err(JobError::NeedsComplexes),
-        (None, None) => {
-            say(format_args!(
-                "the job asks for no {resource}; to count that complex's default, add --complexes"
-            ));
-            return Ok(Booking::default());
-        }
-    };
-    grid_engine::cell::with_complexes(&answer, &question, &complexes)
+fn open(path: &Path) -> std::io::Result<File> {
+    File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, FileError> {
     let read = || {
-        let file = std::fs::File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })?;
+        let file = open(path)?;
         let mut bytes = Vec::new();
         if file.metadata()?.len() > OUTPUT_LIMIT as u64
             || file.take(OUTPUT_LIMIT as u64 + 1).read_to_end(&mut bytes)? > OUTPUT_LIMIT

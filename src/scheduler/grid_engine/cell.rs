@@ -1,20 +1,19 @@
 //! What gpulock asks of qmaster, through qstat and qconf.
 
-use super::report::{self, Question};
+use super::qmaster::{self, JobListing, TaskOnHost};
 use crate::model::booking::Booking;
 use crate::scheduler::{error::JobError, query::Client};
 use crate::settings::Settings;
-use crate::sys::{child::ChildError, process::Process};
+use crate::sys::child::{self, ChildError};
+use crate::sys::process::Process;
+use std::io::BufRead;
 use std::path::PathBuf;
+
+/// In bytes. The largest array, 75,000 tasks by default, takes less than a fifth of this.
+pub const LARGEST_LISTING: usize = 1 << 30;
 
 pub fn is_not_an_admin_host(error: &ChildError) -> bool {
     matches!(error, ChildError::Failed { complaint, .. } if complaint.contains("admin host"))
-}
-
-/// The booking by qstat's `answer` and the output of `qconf -sc`.
-pub fn with_complexes(answer: &[u8], question: &Question, complexes: &[u8]) -> Result<Booking, JobError> {
-    let complex = report::read_complex(complexes, question.resource)?;
-    Ok(report::read(answer, question, Some(&complex))?.booking.unwrap_or_default())
 }
 
 /// The way to ask qmaster.
@@ -36,28 +35,39 @@ impl Cell {
         Cell(Client::of_caller(settings, std::env::var_os("SGE_BINARY_PATH").map(PathBuf::from), &locators))
     }
 
-    pub fn job(&self, settings: &Settings, job: u64) -> Result<Vec<u8>, ChildError> {
-        self.0.run(settings.qstat.as_deref(), "qstat", &["-j", &job.to_string(), "-xml"])
+    /// Runs `qstat -j JOB -xml`, and hands `read` the answer as it comes.
+    pub fn list_job<T>(
+        &self,
+        settings: &Settings,
+        job: u64,
+        read: impl FnOnce(&mut dyn BufRead) -> T,
+    ) -> Result<T, ChildError> {
+        let qstat = self.0.command(settings.qstat.as_deref(), "qstat", &["-j", &job.to_string(), "-xml"]);
+        child::stream(qstat, settings.query_timeout, LARGEST_LISTING, read)
     }
 
     /// The booking, for a job whose own request does not tell it.
     pub fn unstated_booking(
         &self,
         settings: &Settings,
-        answer: &[u8],
-        question: &Question,
+        listing: &JobListing,
+        task: &TaskOnHost,
     ) -> Result<Booking, JobError> {
+        let resource = &settings.resource;
         let denial = match self.qconf(settings, &["-sc"]) {
             Err(error) if is_not_an_admin_host(&error) => error,
-            complexes => return with_complexes(answer, question, &complexes?),
+            complexes => {
+                let complex = qmaster::read_complex(&complexes?, resource)?;
+                return Ok(listing.booking(resource, task, Some(&complex))?.unwrap_or_default());
+            }
         };
-        let report = report::read(answer, question, None)?;
-        let queues = format!("*@{}", question.host);
-        let arguments = ["-f", "-r", "-xml", "-u", &report.owner, "-s", "rs", "-q", &queues];
-        let amount =
-            report::read_default(&self.0.run(settings.qstat.as_deref(), "qstat", &arguments)?, question)?;
-        // The listing does not say whether the default is for each slot.
-        let is_certain = !report.requested && (amount == 0.0 || (question.slots == 1 && question.is_master));
+        let queues = format!("*@{}", task.host);
+        let arguments = ["-f", "-r", "-xml", "-u", &listing.owner, "-s", "rs", "-q", &queues];
+        let running = self.0.run(settings.qstat.as_deref(), "qstat", &arguments)?;
+        let amount = qmaster::read_default(&running, task.job, resource)?;
+        // That answer does not say whether the default is for each slot.
+        let is_certain = listing.requests_for(resource).next().is_none()
+            && (amount == 0.0 || (task.slots == 1 && task.is_master));
         if is_certain { Ok(Booking { amount, ..Booking::default() }) } else { Err(denial.into()) }
     }
 

@@ -1,12 +1,16 @@
 //! Grid Engine, as seen from one of its jobs.
 
 use super::cell::Cell;
-use super::folder::{Folder, Slots};
-use super::report::{self, Question, Report};
-use crate::model::booking::Booking;
-use crate::model::record::{Job, JobId, SchedulerName, Until};
-use crate::model::request::Cpus;
+use super::folder::{HostSlots, JobFolder};
+use super::qmaster::{self, TaskOnHost};
+use super::rsmap;
+use crate::acquire::NewHold;
+use crate::model::booking::{Booking, Picked};
+use crate::model::record::{Enclosing, Job, JobId, SchedulerName, Until};
+use crate::model::request::{Cpus, Request};
 use crate::model::variables::{self, HOLD, Style, Variables};
+use crate::model::{node::Node, share::Share};
+use crate::pool::Side;
 use crate::scheduler::error::{Fault, JobError};
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
@@ -25,10 +29,13 @@ pub const FINDER: Finder = Finder {
 };
 pub const SHEPHERD: &str = "sge_shepherd";
 
+/// The jobs that share a card through an RSMAP are booked to this one hold, which keeps everybody else off the card.
+const RSMAP_PARTS: &str = "rsmap-parts";
+
 pub struct GridEngine {
     run: JobRun,
     shepherd: Option<Process>,
-    pub folder: Option<Folder>,
+    pub folder: Option<JobFolder>,
 }
 
 impl GridEngine {
@@ -36,9 +43,13 @@ impl GridEngine {
         let role = privilege.root().map_or(Role::TaskHook, Role::RootHook);
         let (stage, found) = (stage?, GridEngine::under(shepherd?, role, privilege)?);
         let folder = found.folder.as_ref()?;
-        // The job's own processes carry its group. The hooks, which also descend from the shepherd, do not.
-        let groups = nix::unistd::getgroups().unwrap_or_default();
-        if folder.group().map_or(!privilege.is_root(), |group| groups.contains(&group.into())) {
+        // The job's own processes have its group or are in its scope. Hooks descend from the shepherd too, but do not.
+        let is_the_job = match (folder.group(), folder.scope()) {
+            (Some(group), _) => nix::unistd::getgroups().unwrap_or_default().contains(&group.into()),
+            (None, Some(scope)) => Process::current().is_some_and(|it| it.is_in_scope(scope)),
+            (None, None) => !privilege.is_root(),
+        };
+        if is_the_job {
             return None;
         }
         match (privilege, stage) {
@@ -52,7 +63,8 @@ impl GridEngine {
 
     /// By its shepherd, whose word is good even for root's hooks.
     fn under(shepherd: Process, role: Role, privilege: Privilege) -> Option<GridEngine> {
-        let folder = if privilege.is_root() { Folder::of(&shepherd) } else { Folder::from_environment() }?;
+        let folder =
+            if privilege.is_root() { JobFolder::of(&shepherd) } else { JobFolder::from_environment() }?;
         let until = Until::SupervisorEnds { process: shepherd.id(), group: folder.group() };
         Some(GridEngine {
             run: JobRun { id: folder.id, run: 0, until, role },
@@ -71,7 +83,7 @@ impl GridEngine {
         if let Some(shepherd) = shepherd {
             return GridEngine::under(shepherd, role, privilege);
         }
-        let folder = Folder::from_environment();
+        let folder = JobFolder::from_environment();
         let named = || {
             let task = var("SGE_TASK_ID").ok().and_then(|task| task.parse().ok());
             Some(JobId { scheduler: SchedulerName::Sge, number: var("JOB_ID").ok()?.parse().ok()?, task })
@@ -84,19 +96,24 @@ impl GridEngine {
         Some(GridEngine { run: JobRun { id, run: 0, until, role }, shepherd: None, folder })
     }
 
-    fn slots(&self, settings: &Settings) -> Result<Slots, JobError> {
+    fn slots(&self, settings: &Settings) -> Result<HostSlots, JobError> {
         if let Some(folder) = &self.folder {
             return Ok(folder.slots()?);
         }
-        let listed = || Slots::parse(&process::read(var("PE_HOSTFILE").ok()?).ok()?, Some(&settings.node));
+        let listed =
+            || HostSlots::parse(&process::read(var("PE_HOSTFILE").ok()?).ok()?, Some(&settings.node));
         Ok(listed().unwrap_or_else(|| {
             let slots = var("NSLOTS").ok().and_then(|slots| slots.parse().ok()).unwrap_or(1);
-            Slots {
+            HostSlots {
                 host: settings.node.clone(),
                 is_master: true,
                 by_queue: vec![(var("QUEUE").unwrap_or_default(), slots)],
             }
         }))
+    }
+
+    fn allowed_devices(&self) -> Vec<&str> {
+        self.folder.as_ref().map(JobFolder::allowed_devices).unwrap_or_default()
     }
 
     fn cell(&self, settings: &Settings) -> Cell {
@@ -111,42 +128,71 @@ impl Scheduler for GridEngine {
     }
 
     fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError> {
-        let (JobRun { id, run, until, .. }, slots, cell) =
+        let (JobRun { id, run, until, role }, mut slots, cell) =
             (self.run, self.slots(settings)?, self.cell(settings));
-        let question = Question {
-            job: id.number,
-            task: Some(id.task.unwrap_or(1)),
-            resource: &settings.resource,
+        let (job, task) = (id.number, Some(id.task.unwrap_or(1)));
+        let mut task = TaskOnHost {
+            job,
+            task,
             host: &slots.host,
             slots: slots.count(|_| true),
             is_master: slots.is_master,
         };
-        let answer = cell.job(settings, id.number)?;
-        let Report { owner_uid, owner, name, booking, .. } = report::read(&answer, &question, None)?;
-        let booking = match (slots.count(|queue| settings.slot_queues.contains(queue)), booking) {
+        let listing = cell.list_job(settings, job, |answer| qmaster::read_job(answer, &task))??;
+        // Open Cluster Scheduler tells the other hosts of a parallel job that they have no slots.
+        if task.slots == 0 {
+            slots.by_queue.clone_from(&listing.slots_by_queue);
+            task.slots = slots.count(|_| true).max(1);
+        }
+        let stated = listing.booking(&settings.resource, &task, None)?;
+        let booking = match (slots.count(|queue| settings.slot_queues.contains(queue)), stated) {
             (0, Some(booking)) | (_, Some(booking @ Booking { picked: Some(_), .. })) => booking,
-            (0, None) => cell.unstated_booking(settings, &answer, &question)?,
+            (0, None) => cell.unstated_booking(settings, &listing, &task)?,
             (gpu_slots, _) => Booking { amount: gpu_slots.into(), ..Booking::default() },
         };
+        if settings.confine && booking.amount > 0.0 && matches!(role, Role::RootHook(_)) {
+            self.folder.as_ref().and_then(JobFolder::group).ok_or(JobError::NoGroupToConfine)?;
+        }
         Ok(BookedJob {
             job: Job {
                 id,
                 run,
-                owner: owner_uid.unwrap_or_else(sys::uid),
-                user: owner,
-                name: Job::shortened(&name),
+                owner: listing.owner_uid.unwrap_or_else(sys::uid),
+                user: listing.owner,
+                name: Job::shortened(&listing.name),
                 until,
+                scope: self.folder.as_ref().and_then(JobFolder::scope).map(str::to_owned),
             },
             booking,
             // The shepherd is bound to the job's CPUs before it runs the prolog.
             cpus: Cpus::Inherited,
-            // Confinement hides devices, which renumbers the rest.
+            // Confinement, ours or the scheduler's, hides devices and so renumbers the rest.
             style: Style {
-                uuids: settings.ids == Ids::Uuid || settings.confine,
+                uuids: settings.ids == Ids::Uuid || settings.confine || !self.allowed_devices().is_empty(),
                 sge_gpu: true,
                 keeps_list: false,
             },
         })
+    }
+
+    fn plan(
+        &self,
+        settings: &Settings,
+        booked: &BookedJob,
+        node: &Node,
+        side: Side,
+    ) -> Result<(Request, NewHold), JobError> {
+        let mut new = booked.new_hold(side);
+        let Some(Picked::Ids(ids)) = &booked.booking.picked else { return Ok((booked.request(node)?, new)) };
+        let cards = rsmap::cards(node, ids, &self.allowed_devices())?;
+        // If qconf fails, the job holds its cards whole. That can make another job wait, and no worse.
+        let host =
+            self.cell(settings).qconf(settings, &["-se", &self.slots(settings)?.host]).unwrap_or_default();
+        let share = rsmap::share_of_cards(&host, &settings.resource, ids);
+        if share != Share::WHOLE {
+            new.inside = vec![Enclosing { id: RSMAP_PARTS.into(), share: Share::WHOLE }];
+        }
+        Ok((Request::settled(cards, share), new))
     }
 
     fn deliver(&self, variables: &Variables) -> Result<(), JobError> {

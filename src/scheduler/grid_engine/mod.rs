@@ -4,5 +4,5 @@ pub mod cell;
 mod folder;
 pub mod job;
 pub mod qmaster;
-pub mod report;
+pub mod rsmap;
 pub mod starter;

@@ -1,6 +1,6 @@
 //! Starts a job or task as Grid Engine would have without a `starter_method`.
 
-use super::folder::Folder;
+use super::folder::JobFolder;
 use crate::sys::process;
 use std::env::{var, var_os};
 use std::ffi::{OsStr, OsString};
@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-pub fn command(program: &OsStr, arguments: &[OsString], folder: Option<&Folder>) -> Command {
+pub fn command(program: &OsStr, arguments: &[OsString], folder: Option<&JobFolder>) -> Command {
     let is_set = |key| folder.and_then(|folder| folder.config(key)) == Some("1");
     let queue_shell = var_os("SGE_STARTER_SHELL_PATH");
     // `qrsh` names no shell, and runs its command through the user's own.

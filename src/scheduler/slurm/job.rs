@@ -166,6 +166,7 @@ impl Scheduler for Slurm {
             user: var("SLURM_JOB_USER").unwrap_or_default(),
             name: Job::shortened(&report.name),
             until: self.run.until,
+            scope: None,
         };
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
         let style = Style { uuids: settings.ids == Ids::Uuid, sge_gpu: false, keeps_list };

@@ -37,3 +37,27 @@ expect_clean_end() {
     expect '' "$(held --node node1)"
     expect '' "$(qselect -qs E 2>/dev/null || true)"
 }
+
+# set_host HOST LIST: replace the host's complex_values.
+set_host() { qconf -rattr exechost complex_values "slots=64${2:+,$2}" "$1" 2>/dev/null; }
+
+install_starter() {
+    ln -sf gpulock "$GPULOCK-starter"
+    set_queue starter_method "$GPULOCK-starter"
+}
+
+# start_on_both NAME QSUB_OPTION...: like `start`, for a job of Open Cluster Scheduler that has a task NAME-node2.
+start_on_both() {
+    printf '%s\n' '#!/bin/sh' "\$SGE_BINARY_PATH/qrsh -inherit node2 $shared/hold \$1-node2 </dev/null &" \
+        "$shared/hold \$1" wait >"$shared/on-both"
+    submit alice -N "$1" -scope master -q all.q@node1 -scope global "${@:2}" "$shared/on-both" "$1"
+}
+
+# gets_on_both 'COUNT COUNT' NAME QSUB_OPTION...: such a job has so many GPUs on node1 and on node2.
+gets_on_both() {
+    start_on_both "${@:2}" >/dev/null
+    expect "$1" "$(count "$(seen "$2")") $(count "$(seen "$2-node2")")"
+    expect "$(seen "$2")" "$(held)"
+    finish "$2" && finish "$2-node2"
+    expect_clean_end
+}

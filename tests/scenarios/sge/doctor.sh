@@ -16,7 +16,8 @@ before=$(node_state)
 guide=$(doctor)
 expect "$before" "$(node_state)"
 expect_match 'FAULT .*no consumable.*FAULT .*prolog.*FAULT .*epilog.*FAULT .*span hosts' "$guide"
-expect_match 'advice .*load sensor.*advice .*8\.1\.9' "$guide"
+expect_match 'advice .*load sensor' "$guide"
+[[ ${SGE_CLUSTER_ROOT-} ]] || expect_match 'advice .*8\.1\.9' "$guide"
 # /tmp is the machine's own, and so are any old locks in it.
 grep -v '^ *\$ rm ' <<<"$guide" | follow
 restart-qmaster
@@ -68,6 +69,16 @@ cure advice 'load sensor'
 expect_match 'KEEP_ACTIVE=false' "$(qconf -sconf node1)"
 expect_match '\.sensor,.*gpulock-load-sensor' "$(qconf -sconf node1)"
 
+# A cell that names a slice runs its jobs under systemd, where only this parameter gives them a group.
+for minor in 0 1 2 3; do mknod -m 666 /dev/nvidia$minor c 1 3; done
+configure 'simulate = 4' 'confine = true'
+echo ocs >"$SGE_ROOT/$SGE_CELL/common/slice_name"
+qconf -sconf node1 | sed 's/ADDGRP_KILL=true/ADDGRP_KILL=false/' >"$shared/node1"
+qconf -Mconf "$shared/node1" 2>/dev/null
+cure FAULT 'no additional group'
+rm "$SGE_ROOT/$SGE_CELL/common/slice_name"
+configure 'simulate = 4'
+
 qconf -dattr exechost complex_values gpu node1
 set_complex 'ngpus ngpus INT <= YES YES 0 0'
 set_amount ngpus=4
@@ -89,13 +100,15 @@ expect_match 'prolog +root@/usr/local/bin/gpulock prolog' "$(qconf -sq $instance
 configure 'simulate = 4' 'slot_queues = ["all.q"]'
 cure FAULT 'number of slots .* is 64'
 
-# A submit host may run qstat, but not qconf.
+# A submit host may run qstat, but on 8.1.9 not qconf.
 qconf -dh node2 2>/dev/null
 qconf -ds node2 2>/dev/null
 denied=$(on-host node2 "$GPULOCK" doctor || true)
 expect_match 'FAULT .*qconf -as node2' "$denied"
 grep -v 'qconf -ah' <<<"$denied" | follow
-expect_match 'ok .*answers qstat on node2.*advice .*no admin host' "$(on-host node2 "$GPULOCK" doctor)"
+allowed=$(on-host node2 "$GPULOCK" doctor || true)
+expect_match 'ok .*answers qstat on node2' "$allowed"
+[[ ${SGE_CLUSTER_ROOT-} ]] || expect_match 'advice .*no admin host' "$(on-host node2 "$GPULOCK" doctor)"
 
 stop-qmaster
 expect_match 'FAULT .*cannot ask Grid Engine' "$(doctor)"

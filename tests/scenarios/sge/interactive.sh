@@ -25,7 +25,13 @@ wait
 report='echo "[$1] [$2] ${BASH_VERSION:+bash} ${FROM_PROFILE:-} $(echo $CUDA_VISIBLE_DEVICES | wc -w)"'
 printf '%s\n' '#!/bin/bash' "$report" >"$shared/with-interpreter"
 echo "$report" >"$shared/without"
-chmod 755 "$shared"/with-interpreter
+cat >"$shared/tasks" <<END
+#!/bin/sh
+for option in '' -noshell; do
+    \$SGE_BINARY_PATH/qrsh -inherit \$option node1 $shared/with-interpreter 'a b' c </dev/null
+done
+END
+chmod 755 "$shared"/{with-interpreter,tasks}
 as-user alice sh -c 'echo export FROM_PROFILE=login >.profile'
 
 ways_to_start() {
@@ -43,6 +49,11 @@ END
     cat "$shared/$1".?
     as-user alice qrsh -now n -l gpu=1 "$shared/with-interpreter" 'a b' "\$HOME" </dev/null
     as-user alice qrsh -now n -l gpu=1 -noshell "$shared/with-interpreter" 'a b' "\$HOME" </dev/null
+    # A parallel job's task has a shell or none by its own option, not by the job's.
+    for way in y n; do
+        as-user alice qsub -sync y -j y -o "$shared/$1-tasks" -pe mpi 2 -b y -shell $way "$shared/tasks" >/dev/null
+    done
+    cat "$shared/$1-tasks"
 }
 
 ln -s gpulock "$GPULOCK-starter"
@@ -51,6 +62,7 @@ for mode in unix_behavior posix_compliant; do
     set_queue starter_method NONE
     builtin=$(ways_to_start "builtin-$mode")
     expect 7 "$(grep -c ' 1.\?$' <<<"$builtin")"
+    expect 11 "$(grep -c '^\[' <<<"$builtin")"
     set_queue starter_method "$GPULOCK-starter"
     expect "$builtin" "$(ways_to_start "starter-$mode")"
 done

@@ -4,8 +4,9 @@
 . "$(dirname "$0")/common.sh"
 configure 'simulate = 4'
 install_hooks
-ln -s gpulock "$GPULOCK-starter"
-set_queue starter_method "$GPULOCK-starter"
+install_starter
+# As at most sites, the only clients that work are those under $SGE_ROOT.
+if [[ -e /usr/bin/qstat ]]; then on-host node2 mount --bind /bin/false /usr/bin/qstat; fi
 
 cat >"$shared/job" <<END
 #!/bin/sh

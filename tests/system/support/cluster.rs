@@ -16,7 +16,8 @@ pub enum Slurm {
 
 /// A scenario's `# rig:` line has the rig's options, and variables for it.
 pub fn in_grid_engine(scenario: &str) {
-    if !lacks(&["root", "/usr/lib/gridengine/sge_qmaster", "/usr/lib/gridengine/sge_execd"]) {
+    let debians = ["root", "/usr/lib/gridengine/sge_qmaster", "/usr/lib/gridengine/sge_execd"];
+    if !lacks(if std::env::var_os("SGE_CLUSTER_ROOT").is_some() { &["root"] } else { &debians }) {
         run(&[], "sge", scenario);
     }
 }

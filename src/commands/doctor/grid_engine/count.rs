@@ -2,7 +2,7 @@
 
 use super::qconf::Object;
 use crate::commands::doctor::{Finding, Subject, finding::quoted, sounds_like_gpus};
-use crate::scheduler::grid_engine::report::{ReportError, read_complex};
+use crate::scheduler::grid_engine::qmaster::{AnswerError, read_complex};
 use crate::text::join;
 
 pub fn check(subject: &Subject, complexes: &str, host: &Object, queues: &[Object]) -> Vec<Finding> {
@@ -20,7 +20,7 @@ pub fn check(subject: &Subject, complexes: &str, host: &Object, queues: &[Object
 
     let mut findings = Vec::new();
     match (is_consumable(resource), other) {
-        (Err(ReportError::Shortcut { name, .. }), _) => return vec![subject.misnamed(&name)],
+        (Err(AnswerError::Shortcut { name, .. }), _) => return vec![subject.misnamed(&name)],
         (Err(error), _) => return vec![Finding::fault(error)],
         (Ok(true), _) if capacity.is_some() => {}
         (Ok(_), Some(other)) => return vec![subject.misnamed(other)],

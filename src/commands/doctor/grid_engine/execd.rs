@@ -13,8 +13,11 @@ const SON_OF_GRID_ENGINE: &str = "SGE 8.1.";
 pub fn check(qconf: &Qconf, configuration: &Configuration) -> Result<Vec<Finding>, ChildError> {
     let help = qconf.text(&["-help"])?;
     let release = help.lines().next().unwrap_or_default().trim();
-    let findings =
-        [Some(load_sensor(configuration)), Some(leftovers(configuration, release)), terminal(qconf, release)];
+    let findings = [
+        Some(load_sensor(configuration)),
+        Some(leftovers(qconf, configuration, release)),
+        terminal(qconf, release),
+    ];
     Ok(findings.into_iter().flatten().collect())
 }
 
@@ -39,7 +42,7 @@ fn load_sensor(configuration: &Configuration) -> Finding {
     configuration.set(advice, "load_sensor", &join(others.chain([link.as_str()]), ","))
 }
 
-fn leftovers(configuration: &Configuration, release: &str) -> Finding {
+fn leftovers(qconf: &Qconf, configuration: &Configuration, release: &str) -> Finding {
     let parameters = || configuration.deciding("execd_params").list("execd_params");
     let is_ours = |parameter: &&str| parameter.to_uppercase().starts_with(KILL_BY_GROUP);
     let is_on = match parameters().filter(is_ours).last() {
@@ -51,10 +54,18 @@ fn leftovers(configuration: &Configuration, release: &str) -> Finding {
     if is_on {
         return Finding::ok("execd kills the processes that a job leaves");
     }
-    let advice = Finding::advice("processes that a job leaves run on, and keep its GPUs busy");
+    // Open Cluster Scheduler uses systemd if the cell names a slice, and then has no other use for a group.
+    let keeps_groups =
+        ["ENABLE_SYSTEMD=FALSE", "ENABLE_SYSTEMD=0", "USAGE_COLLECTION=PDC", "USAGE_COLLECTION=HYBRID"];
+    let gives_no_group = super::common(&qconf.cell).join("slice_name").exists()
+        && !parameters().any(|it| keeps_groups.contains(&it.to_uppercase().as_str()));
+    let finding = match qconf.settings.confine && gives_no_group {
+        true => Finding::fault("confine is on, but under systemd jobs get no additional group"),
+        false => Finding::advice("processes that a job leaves run on, and keep its GPUs busy"),
+    };
     let on = format!("{KILL_BY_GROUP}=true");
     configuration.set(
-        advice,
+        finding,
         "execd_params",
         &join(parameters().filter(|it| !is_ours(it)).chain([on.as_str()]), ","),
     )

@@ -7,7 +7,7 @@ mod queues;
 
 use super::{Finding, Subject, hooks};
 use crate::scheduler::grid_engine::cell::{Cell, is_not_an_admin_host};
-use crate::scheduler::grid_engine::report::{self, Question, ReportError};
+use crate::scheduler::grid_engine::qmaster::{self, AnswerError, TaskOnHost};
 use crate::settings::Settings;
 use crate::sys::{self, child::ChildError};
 use qconf::{Configuration, Qconf};
@@ -70,13 +70,12 @@ fn examine(subject: &Subject, qconf: &Qconf, name: &str) -> Result<Vec<Finding>,
 
 /// Asks as the prolog does, about a job that does not exist.
 fn qstat(subject: &Subject, qconf: &Qconf, name: &str) -> Finding {
-    let (job, resource) = (u32::MAX.into(), &subject.settings.resource);
-    let question = Question { job, task: None, resource, host: name, slots: 1, is_master: true };
-    match qconf.cell.job(subject.settings, job).map(|answer| report::read(&answer, &question, None)) {
-        Ok(Ok(_) | Err(ReportError::UnknownJob(_))) => {
+    let task = TaskOnHost { job: u32::MAX.into(), task: None, host: name, slots: 1, is_master: true };
+    match qconf.cell.list_job(subject.settings, task.job, |answer| qmaster::read_job(answer, &task)) {
+        Ok(Ok(_) | Err(AnswerError::UnknownJob(_))) => {
             Finding::ok(format_args!("Grid Engine answers qstat on {name}"))
         }
-        Ok(Err(error @ ReportError::Refused(_))) => {
+        Ok(Err(error @ AnswerError::Refused(_))) => {
             Finding::fault(error).note("on an admin host:").run(&["qconf", "-as", name])
         }
         Ok(Err(error)) => Finding::fault(error),

@@ -27,6 +27,8 @@ pub struct JobListing {
     pub requests: Vec<HardRequest>,
     /// The scheduler's own record of what the task has on the host. Not every engine keeps one.
     pub granted: Vec<GrantedResource>,
+    /// The task's slots on the host. Not every engine lists them.
+    pub slots_by_queue: Vec<(String, u32)>,
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! Reads qmaster's answers, as `qstat` and `qconf` print them.
 
-mod complex;
+pub mod complex;
 mod defaults;
 mod error;
 mod listing;
@@ -8,7 +8,7 @@ mod tree;
 pub mod value;
 mod xml;
 
-pub use complex::{Complex, read_complex};
+pub use complex::read_complex;
 pub use defaults::read_default;
 pub use error::AnswerError;
 pub use listing::{GrantedResource, HardRequest, JobListing, RequestScope, TaskOnHost};

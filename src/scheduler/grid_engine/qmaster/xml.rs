@@ -7,7 +7,7 @@ use super::{AnswerError, value};
 use crate::scheduler::answer::excerpt;
 use std::io::BufRead;
 
-const FIELDS: [&str; 22] = [
+const FIELDS: [&str; 26] = [
     "JB_job_number",
     "JB_job_name",
     "JB_owner",
@@ -30,6 +30,10 @@ const FIELDS: [&str; 22] = [
     "GRU_resource_map_list",
     "RESL_value",
     "RESL_amount",
+    "JAT_granted_destin_identifier_list",
+    "JG_qname",
+    "JG_qhostname",
+    "JG_slots",
 ];
 
 impl Filter for TaskOnHost<'_> {
@@ -41,12 +45,14 @@ impl Filter for TaskOnHost<'_> {
 
     /// Of an array's tasks only one is kept, and of a parallel job's hosts only this one.
     fn keeps(&self, parent: &Element, child: &Element) -> bool {
+        let is_here = |field| child.field(field).is_some_and(|host| self.is_host(host));
         match parent.name.as_str() {
-            "JAT_granted_resources_list" => child.field("GRU_host").is_some_and(|host| self.is_host(host)),
+            "JAT_granted_resources_list" => is_here("GRU_host"),
+            "JAT_granted_destin_identifier_list" => is_here("JG_qhostname"),
             "JB_ja_tasks" => {
                 parent.children.is_empty()
                     && self.is_task(child.field("JAT_task_number").unwrap_or_default())
-                    && !child.list("JAT_granted_resources_list").is_empty()
+                    && child.children.iter().any(|list| !list.children.is_empty())
             }
             _ => true,
         }
@@ -74,14 +80,18 @@ pub fn read_job(answer: &mut dyn BufRead, task: &TaskOnHost) -> Result<JobListin
         let found = required(jobs.first().ok_or_else(|| missing("the job"))?, "JB_job_number")?;
         return Err(AnswerError::OtherJob { asked: task.job, found: excerpt(found) });
     };
-    let granted = job.list("JB_ja_tasks").iter().flat_map(|task| task.list("JAT_granted_resources_list"));
+    let of_task = |list| job.list("JB_ja_tasks").iter().flat_map(move |task| task.list(list));
+    let queue = |it: &Element| {
+        Some((it.field("JG_qname")?.split('@').next()?.to_owned(), it.field("JG_slots")?.parse().ok()?))
+    };
     Ok(JobListing {
         owner_uid: job.field("JB_uid").and_then(|uid| uid.parse().ok()),
         owner: job.field("JB_owner").unwrap_or_default().to_owned(),
         name: job.field("JB_job_name").unwrap_or_default().to_owned(),
         project: job.field("JB_project").map(str::to_owned),
         requests: requests(job)?,
-        granted: granted.map(granted_resource).collect::<Result<_, _>>()?,
+        granted: of_task("JAT_granted_resources_list").map(granted_resource).collect::<Result<_, _>>()?,
+        slots_by_queue: of_task("JAT_granted_destin_identifier_list").filter_map(queue).collect(),
     })
 }
 

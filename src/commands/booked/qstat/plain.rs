@@ -32,15 +32,15 @@ pub fn read_job(listing: &str, task: &TaskOnHost, resource: &str) -> Result<JobL
         return Err(AnswerError::Ambiguous("the job's own text has a line that looks like a request"));
     }
     let only = |key| all(key).next().filter(|_| all(key).count() == 1);
-    let listing = JobListing {
+    Ok(JobListing {
         owner_uid: only("uid").and_then(|uid| uid.parse().ok()),
         owner: only("owner").unwrap_or_default().to_owned(),
         name: tail[0].value.to_owned(),
         project: only("project").map(str::to_owned),
         requests: requests(head, resource)?,
         granted: granted(&lines, task, resource)?.into_iter().collect(),
-    };
-    Ok(listing)
+        slots_by_queue: Vec::new(),
+    })
 }
 
 impl<'a> PlainLine<'a> {
