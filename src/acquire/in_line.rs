@@ -175,6 +175,9 @@ impl<'a> InLine<'a> {
             pid: std::process::id() as Pid,
             count: survey.choice.count,
             share: survey.request.share,
+            name: survey.request.name.clone(),
+            max_time: survey.request.max_time,
+            memory: survey.request.memory,
             program: match &survey.new.holder {
                 Holder::Command { program, .. } | Holder::Shell { program, .. } => program.clone(),
                 other => other.to_string(),

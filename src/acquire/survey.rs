@@ -85,6 +85,8 @@ impl<'a> Survey<'a> {
             share: self.request.share,
             inside,
             variables,
+            name: self.request.name.clone(),
+            max_time: self.request.max_time,
         }))
     }
 

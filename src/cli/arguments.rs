@@ -5,6 +5,7 @@ use crate::commands::doctor::CheckedScheduler;
 use crate::commands::shell::{ShellChoice, dialect::Dialect};
 use crate::commands::take::TakeOptions;
 use crate::commands::usage::{self, By};
+use crate::model::name::RequestName;
 use crate::model::record::SchedulerName;
 use crate::model::request::{Count, Request};
 use crate::model::share::Share;
@@ -211,6 +212,9 @@ pub struct RequestOptions {
     /// Take only this part of each GPU, such as 1/4 or 0.25
     #[arg(long)]
     pub share: Option<Share>,
+    /// Take only this much memory of each GPU, such as 10G, on the smallest cards that have room
+    #[arg(long, value_name = "SIZE", value_parser = size, conflicts_with = "share")]
+    memory: Option<u64>,
     /// Choose among these GPUs, such as 0,2-3; UUIDs work too
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     only: Vec<String>,
@@ -223,6 +227,12 @@ pub struct RequestOptions {
     /// Also take GPUs that are in use outside gpulock
     #[arg(long)]
     ignore_busy: bool,
+    /// Stop the command after this long, with status 124. A short one may pass a large request
+    #[arg(long, value_name = "TIME", value_parser = time_limit)]
+    max_time: Option<Duration>,
+    /// What to call it in `status`, `usage` and `cancel`
+    #[arg(long, value_name = "TEXT")]
+    name: Option<RequestName>,
     /// Give up after this long, such as 30s, with status 75
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
@@ -240,6 +250,9 @@ impl RequestOptions {
             count: self.gpus.unwrap_or(Count::Exactly(1)),
             share: self.share.unwrap_or(Share::WHOLE),
             only: self.only.iter().map(|id| id.trim().to_owned()).collect(),
+            memory: self.memory,
+            name: self.name.clone(),
+            max_time: self.max_time,
             min_memory: self.min_memory,
             model: self.model.clone(),
             ignore_busy: self.ignore_busy,
@@ -261,6 +274,10 @@ fn count(text: &str) -> Result<Count, &'static str> {
             .map(Count::Exactly)
             .map_err(|_| "give a whole number or `all`; for a part of a GPU, use --share"),
     }
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|it| !it.is_zero()).ok_or("give a time above zero, such as 10m".into())
 }
 
 /// G is 10⁹ and Gi is 2³⁰. Cards report a little less than they are sold as, so `80G` finds an 80 GB card.

@@ -3,6 +3,7 @@
 pub mod booking;
 pub mod choice;
 pub mod ledger;
+pub mod name;
 pub mod node;
 pub mod placement;
 pub mod record;

@@ -1,11 +1,13 @@
 //! What is written down about a hold. The names that serde uses are a stored format: see `pool/format.rs`.
 
+use super::name::RequestName;
 use super::node::Device;
 use super::share::Share;
 use super::variables::Variables;
 use crate::sys::process::ProcessId;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -22,6 +24,9 @@ pub struct Record {
     pub inside: Vec<Enclosing>,
     /// What the holder was told, for when it asks again.
     pub variables: Variables,
+    pub name: Option<RequestName>,
+    /// The command is stopped this long after `since`.
+    pub max_time: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

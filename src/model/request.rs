@@ -1,10 +1,12 @@
 //! What is asked of a node, and which of its devices could ever give it.
 
+use super::name::RequestName;
 use super::node::Node;
 use super::placement::Sharing;
 use super::share::Share;
 use crate::text::{gpus, join};
 use std::fmt;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
@@ -25,6 +27,8 @@ pub enum Cpus {
 pub struct Request {
     pub count: Count,
     pub share: Share,
+    /// Bytes of each device. It stands in for `share`, which then depends on the card.
+    pub memory: Option<u64>,
     pub sharing: Sharing,
     pub cpus: Cpus,
     /// Indices, ranges of them, UUIDs; empty for any device.
@@ -40,6 +44,9 @@ pub struct Request {
     pub is_for_several_processes: bool,
     /// The devices in `only` are settled, by the scheduler or by an earlier grant: no health or busy check.
     pub is_settled: bool,
+    pub name: Option<RequestName>,
+    /// The command is stopped after this long.
+    pub max_time: Option<Duration>,
 }
 
 /// Something that keeps a request to some of the node's devices.
@@ -60,6 +67,7 @@ impl Request {
         Request {
             count: Count::Exactly(count),
             share: Share::WHOLE,
+            memory: None,
             sharing: Sharing::Spread,
             cpus: Cpus::Inherited,
             only: Vec::new(),
@@ -70,6 +78,8 @@ impl Request {
             ignore_busy: false,
             is_for_several_processes: false,
             is_settled: false,
+            name: None,
+            max_time: None,
         }
     }
 
@@ -85,6 +95,7 @@ impl Request {
     /// Whether it says which devices to take, apart from how many.
     pub fn chooses_devices(&self) -> bool {
         self.share != Share::WHOLE
+            || self.memory.is_some()
             || !self.only.is_empty()
             || self.min_memory.is_some()
             || self.model.is_some()

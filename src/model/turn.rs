@@ -1,5 +1,6 @@
 //! Whose turn it is: first come, first served among those who compete for a device.
 
+use super::name::RequestName;
 use super::node::Node;
 use super::share::Share;
 use crate::sys::process::Pid;
@@ -9,8 +10,8 @@ use std::time::Duration;
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
 const TAG_LENGTH: usize = 5;
 /// A list has to fit in a file name.
-const MOST_TAGS: usize = 32;
-const LONGEST_BITMAP: usize = 150;
+const MOST_TAGS: usize = 24;
+const LONGEST_BITMAP: usize = 120;
 
 /// What a waiter tells those behind it.
 #[derive(Clone)]
@@ -24,6 +25,10 @@ pub struct Ticket {
     pub count: usize,
     pub share: Share,
     pub program: String,
+    pub name: Option<RequestName>,
+    pub max_time: Option<Duration>,
+    /// Bytes of each device, if it asked for memory and not for a share.
+    pub memory: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

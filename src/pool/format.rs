@@ -9,6 +9,7 @@ use crate::sys;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
+use std::time::Duration;
 
 const VERSION: u32 = 1;
 pub const RECORD: &str = "record";
@@ -53,14 +54,30 @@ pub(super) struct Stored {
     variables: Variables,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_time_ms: Option<u64>,
 }
 
 impl Stored {
     pub fn of(record: &Record) -> Stored {
-        let Record { node, id, since, holder, devices, share, inside, variables } = record.clone();
+        let Record { node, id, since, holder, devices, share, inside, variables, name, max_time } =
+            record.clone();
+        let (name, max_time_ms) = (name.map(|it| it.text), max_time.map(|it| it.as_millis() as u64));
         // A command never asks again.
         let variables = if matches!(holder, Holder::Command { .. }) { Vec::new() } else { variables };
-        Stored { id, since, devices, share, inside, variables, ..Stored::blank(&node, holder) }
+        Stored {
+            id,
+            since,
+            devices,
+            share,
+            inside,
+            variables,
+            name,
+            max_time_ms,
+            ..Stored::blank(&node, holder)
+        }
     }
 
     pub fn blank(node: &str, holder: Holder) -> Stored {
@@ -76,6 +93,8 @@ impl Stored {
             inside: Vec::new(),
             variables: Vec::new(),
             refusal: None,
+            name: None,
+            max_time_ms: None,
         }
     }
 
@@ -114,8 +133,10 @@ impl Stored {
     }
 
     pub fn into_record(self) -> Record {
-        let Stored { node, id, since, holder, devices, share, inside, variables, .. } = self;
-        Record { node, id, since, holder, devices, share, inside, variables }
+        let Stored { node, id, since, holder, devices, share, inside, variables, name, max_time_ms, .. } =
+            self;
+        let (name, max_time) = (name.map(Into::into), max_time_ms.map(Duration::from_millis));
+        Record { node, id, since, holder, devices, share, inside, variables, name, max_time }
     }
 }
 

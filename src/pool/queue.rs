@@ -7,6 +7,7 @@
 use super::Pool;
 use super::error::PoolError;
 use super::format::{escape, unescape};
+use crate::model::name::RequestName;
 use crate::model::turn::{DeviceList, Ticket, Turn, WaiterState};
 use crate::sys::dir::{self, Dir, STICKY, optional};
 use crate::sys::{self, lifeline::Lifeline, open_files::FileId};
@@ -17,6 +18,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 const FOLDER: &str = "queue";
+const LONGEST_NAME: usize = 255;
 pub const TICK: Duration = Duration::from_secs(1);
 const STALE: Duration = Duration::from_secs(2);
 /// The bit in a ticket's mode that stands for `WaiterState::Stalled`.
@@ -30,30 +32,50 @@ pub struct Waiter {
     pub lifeline: File,
 }
 
-/// `ARRIVAL.LEVEL.DEVICES.PID.COUNT.SHARE.PROGRAM`, which sorts by arrival.
+/// `ARRIVAL.LEVEL.DEVICES.PID.COUNT.SHARE.DETAILS`, which sorts by arrival. Release 0.1.0 reads `DETAILS`
+/// as the program. They are `MAX_TIME,MEMORY,DIGEST,PROGRAM,NAME`, and are cut where a file name ends.
 fn name_of(ticket: &Ticket) -> String {
-    let Ticket { arrival, level, devices, pid, count, share, program } = ticket;
+    let Ticket { arrival, level, devices, pid, count, share, program, name, max_time, memory } = ticket;
     let share = share.to_string().replace('/', "_").replace('.', ",");
-    let (level, program) = (escape(level.as_deref().unwrap_or_default()), escape(program));
-    let mut name =
-        format!("{:016x}.{level}.{}.{pid}.{count}.{share}.{program}", arrival.as_nanos(), devices.0);
-    name.truncate(255);
-    name
+    let level = escape(level.as_deref().unwrap_or_default());
+    let numbers = [max_time.map(|it| it.as_millis() as u64), *memory, name.as_ref().map(|it| it.digest)];
+    let numbers = numbers.map(|number| number.map(|it| format!("{it:x}")).unwrap_or_default()).join(",");
+    let mut file =
+        format!("{:016x}.{level}.{}.{pid}.{count}.{share}.{numbers},", arrival.as_nanos(), devices.0);
+    let letters = |text: &str| text.chars().map(|it| escape(&it.to_string()).to_string()).collect::<Vec<_>>();
+    for letter in
+        [letters(program), vec![",".into()], letters(name.as_ref().map_or("", |it| &it.text))].concat()
+    {
+        if file.len() + letter.len() > LONGEST_NAME {
+            break;
+        }
+        file += &letter;
+    }
+    file
 }
 
 fn parse(name: &str) -> Option<Ticket> {
-    let [arrival, level, devices, pid, count, share, program] = name.split('.').collect::<Vec<_>>()[..]
+    let [arrival, level, devices, pid, count, share, details] = name.split('.').collect::<Vec<_>>()[..]
     else {
         return None;
     };
+    let [max_time, memory, digest, program, text] = match details.split(',').collect::<Vec<_>>()[..] {
+        [max_time, memory, digest, program, text, ..] => [max_time, memory, digest, program, text],
+        [max_time, memory, digest, program] => [max_time, memory, digest, program, ""],
+        _ => ["", "", "", details, ""],
+    };
+    let number = |digits| u64::from_str_radix(digits, 16).ok();
     Some(Ticket {
-        arrival: Duration::from_nanos(u64::from_str_radix(arrival, 16).ok()?),
+        arrival: Duration::from_nanos(number(arrival)?),
         level: (!level.is_empty()).then(|| unescape(level).into_owned()),
         devices: DeviceList(devices.to_owned()),
         pid: pid.parse().ok()?,
         count: count.parse().ok()?,
         share: share.replace('_', "/").replace(',', ".").parse().ok()?,
         program: unescape(program).into_owned(),
+        name: number(digest).map(|digest| RequestName { text: unescape(text).into_owned(), digest }),
+        max_time: number(max_time).map(Duration::from_millis),
+        memory: number(memory),
     })
 }
 

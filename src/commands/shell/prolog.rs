@@ -43,6 +43,9 @@ fn deliver(
     mut script: Script,
     shell: &Shell,
 ) -> Result<(), CommandError> {
+    if options.request.max_time.is_some() {
+        return Err(CommandError::Usage("--max-time cannot stop a shell; use `gpulock run --max-time`"));
+    }
     let (settings, privilege) = (invocation.settings_for_shell()?, invocation.privilege);
     let saved = Saved::recall_or_take(shell.id.pid);
     let grant =
