@@ -1,7 +1,8 @@
 //! Tells one task its part of the job's GPUs, where Slurm's own list would name others or is missing.
 
 use crate::acquire::device_source;
-use crate::device::{apptainer, has_amd_driver, view::may_open};
+use crate::device::view::{may_open, may_open_any_gpu};
+use crate::device::{apptainer, has_amd_driver};
 use crate::model::node::{Node, visible};
 use crate::model::variables::{self, CUDA, HOLD, ROCR, Style, UUIDS, Variables};
 use crate::pool::Side;
@@ -28,7 +29,7 @@ pub fn own_variables(settings: &Settings, role: Role, recorded: Variables) -> Re
     }
     let node = match device_source(settings, Side::Users).load() {
         // The driver refuses a step that may open no GPU, and that step still has to run.
-        Err(_) if list.is_none() => Node::default(),
+        Err(_) if !may_open_any_gpu(&settings.device_folder) => Node::default(),
         loaded => loaded?,
     };
     let as_cuda_reads_it = visible::positions(&node, |name| var(name).ok());

@@ -24,7 +24,7 @@ macro_rules! one_machine {
 }
 
 one_machine!(kernel, [hidepid, proc_subset, tmpfiles, podman, reboot]);
-one_machine!(slurm, [constrained, constrained_without_prolog, dead_mount]);
+one_machine!(slurm, [constrained, constrained_without_prolog, autodetect, dead_mount]);
 
 fn check(failures: &LazyLock<Failures>, scenario: &str) {
     if !lacks(&["root", "cc", "strip", &cached("vm")])

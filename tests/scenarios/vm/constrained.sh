@@ -22,3 +22,14 @@ use_double 'resource = "cards"'
 use_gres cards:4 'Name=cards File=/dev/nvidia[0-3]'
 expect_job_on 0,1,3 cards:3
 expect_steps_apart cards
+
+# A driver that fails between Prolog and a task is an error, and not an empty list.
+until_broken="until [ -e $shared/broken ]; do sleep 0.1; done"
+as-user alice salloc -Q --gres=cards:1 sh -c "srun true; touch $shared/allocated; $until_broken; srun echo ran" &>"$shared/said" &
+eventually test -e "$shared/allocated"
+echo 'node init_error 9' >>/srv/double/node
+# The last sample of the GPUs is good for two seconds.
+sleep 2
+touch "$shared/broken"
+wait $! && fail "ran without its GPU"
+expect_match 'the job booked GPUs, but' "$(<"$shared/said")"
