@@ -14,9 +14,10 @@ use crate::model::variables;
 use crate::pool::{Side, hold::Hold};
 use crate::sys;
 use crate::text::join;
+use std::collections::HashSet;
 
-/// How many holders a message names.
-const MOST_NAMED: usize = 4;
+/// So many holders a message names, even if they are all on one GPU.
+const FEW_HOLDS: usize = 4;
 
 pub struct Survey<'a> {
     conditions: &'a Conditions<'a>,
@@ -120,7 +121,7 @@ impl<'a> Survey<'a> {
         self.busy().any(|(_, usage)| matches!(usage, OutsideUse::MemoryMib(_)))
     }
 
-    /// Who has the devices, one phrase each. `describe` names a holder.
+    /// Every GPU that is in the way, failed ones first. `describe` names a holder.
     pub fn obstacles(&self, describe: impl Fn(&Hold) -> String) -> Vec<String> {
         let index = |held: &HeldDevice| {
             self.conditions
@@ -143,14 +144,18 @@ impl<'a> Survey<'a> {
                 describe(hold)
             )
         };
-        let mut phrases: Vec<_> = holds.iter().take(MOST_NAMED).map(held).collect();
-        phrases
-            .extend((holds.len() > MOST_NAMED).then(|| format!("{} more holds", holds.len() - MOST_NAMED)));
-        phrases.extend(
-            self.busy()
-                .take(MOST_NAMED)
-                .map(|(it, usage)| format!("GPU {} {}", it.index, busy::describe(usage))),
-        );
+        // One holder of each GPU is named, and a few more if there is room.
+        let mut covered = HashSet::new();
+        let (mut named, mut others): (Vec<_>, Vec<_>) = holds.into_iter().partition(|hold| {
+            let before = covered.len();
+            covered.extend(hold.record.devices.iter().map(|held| &held.uuid));
+            covered.len() > before
+        });
+        named.extend(others.drain(..FEW_HOLDS.saturating_sub(named.len()).min(others.len())));
+        let mut phrases = self.choice.outages.clone();
+        phrases.extend(named.iter().map(held));
+        phrases.extend((!others.is_empty()).then(|| format!("{} more holds", others.len())));
+        phrases.extend(self.busy().map(|(it, usage)| format!("GPU {} {}", it.index, busy::describe(usage))));
         let shut =
             self.choice.working.iter().filter(|it| !self.choice.is_full(it) && self.is_shut(it.device));
         phrases.extend(shut.map(|it| format!("GPU {} still confined to an ended job", it.device.index)));

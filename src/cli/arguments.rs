@@ -94,7 +94,7 @@ pub enum Command {
         /// The holds' ids, from `gpulock status`
         #[arg(value_name = "ID")]
         ids: Vec<String>,
-        /// The holds of this job; for Grid Engine also NUMBER.TASK
+        /// The holds of this job, such as 12, 12.3, 7_5 or 12+1
         #[arg(long, value_name = "ID")]
         job: Option<JobName>,
         /// All of your holds, or as root everybody's
@@ -118,7 +118,7 @@ pub enum Command {
     Booked {
         #[arg(long)]
         scheduler: SchedulerName,
-        /// The job's number; for Grid Engine also NUMBER.TASK
+        /// The job, such as 12, 12.3, 7_5 or 12+1
         #[arg(long, value_name = "ID")]
         job: JobName,
         /// Grid Engine: the job's slots on the node

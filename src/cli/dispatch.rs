@@ -10,7 +10,8 @@ use crate::commands::usage::{Period, UsageFormat};
 use crate::commands::{
     Invocation, bazel, booked, doctor, drain, in_job, launch, release, run, shell, status, usage,
 };
-use crate::scheduler::{self, Hook, Scheduler, Stage, error::Fault};
+use crate::model::fault::{Fault, Lack};
+use crate::scheduler::{self, Hook, Scheduler, Stage};
 use crate::settings::load::Overrides;
 use crate::sys::privilege::Privilege;
 use clap::CommandFactory;
@@ -86,7 +87,9 @@ pub fn misuse(error: &clap::Error, words: &[OsString], privilege: Privilege) -> 
     match words.iter().skip(1).find_map(|word| cli.find_subcommand(word)).map(clap::Command::get_name) {
         Some("run" | "bazel" | "launch") => Codes::WRAPPER.usage,
         Some("prolog") => match scheduler::current_hook(Some(Stage::Prolog), privilege) {
-            Some(Hook::Root(_, _, it) | Hook::Task(it) | Hook::Unprivileged(it)) => it.exit_code(Fault::Node),
+            Some(Hook::Root(_, _, it) | Hook::Task(it) | Hook::Unprivileged(it)) => {
+                it.exit_code(Fault::Node(Lack::SetUp))
+            }
             Some(Hook::Idle) => 0,
             None => {
                 shell::prolog::misuse();

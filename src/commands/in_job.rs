@@ -7,14 +7,15 @@ use super::error::CommandError;
 use super::{Invocation, run, slurm_task};
 use crate::acquire::{AcquireError, NewHold, booked, device_source};
 use crate::device::{apptainer, view::may_open_any_gpu};
+use crate::model::fault::{Fault, Lack};
 use crate::model::record::{Holder, Job, Record};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, request::Request};
 use crate::pool::{Pool, Side, asking::Asking, hold::Hold, store::Writable};
-use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::error::JobError;
 use crate::scheduler::grid_engine::job::{GridEngine, SHEPHERD};
 use crate::scheduler::{JobRun, Role, Scheduler, grid_engine, inventory::Inventory};
-use crate::settings::{Settings, Trust};
+use crate::settings::Settings;
 use crate::sys::process::{self, Liveness, ProcessId};
 use crate::sys::{self, mark};
 use std::ffi::OsString;
@@ -27,7 +28,7 @@ pub fn task_hook(invocation: &Invocation, scheduler: &dyn Scheduler) -> u8 {
         scheduler.refuse(settings, &error);
         scheduler.exit_code(error.fault())
     };
-    match invocation.overrides.load(Trust::FileOnly(invocation.privilege), scheduler.node_name()) {
+    match invocation.overrides.load_for_hook(invocation.privilege, scheduler.node_name()) {
         Err(error) => refuse(&Settings::default(), error.into()),
         Ok(settings) => {
             let delivered =
@@ -43,7 +44,7 @@ pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, Comman
     let find =
         |shepherd| GridEngine::find(shepherd, Role::TaskHook, invocation.privilege, ProcessId::current());
     let scheduler = find(shepherd).or_else(|| find(None)).ok_or(JobError::Unidentified)?;
-    let settings = invocation.overrides.load(Trust::FileOnly(invocation.privilege), None);
+    let settings = invocation.overrides.load_for_hook(invocation.privilege, None);
     let folder = scheduler.folder.as_ref();
     match settings.map_err(JobError::from).and_then(|settings| grant(&settings, &scheduler)) {
         Ok(variables) => {
@@ -52,7 +53,9 @@ pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, Comman
             Err(run::exec(grid_engine::starter::command(&words[0], &words[1..], folder).envs(variables)))
         }
         // A job's own 99 and 100 mean what a prolog's do. A task's would reach only its caller.
-        Err(error) if error.fault() != Fault::Node && folder.is_some_and(|it| !it.is_parallel_task) => {
+        Err(error)
+            if error.fault() != Fault::Node(Lack::SetUp) && folder.is_some_and(|it| !it.is_parallel_task) =>
+        {
             crate::text::say(&error);
             Ok(scheduler.exit_code(error.fault()))
         }
@@ -60,7 +63,7 @@ pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, Comman
     }
 }
 
-/// The variables for this task. `None` when a hook finds itself on a node without GPUs.
+/// The variables for this task. `None` when a hook finds itself on a node without GPUs, or only observes.
 pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Variables>, JobError> {
     let recorded = recall_or_take(settings, scheduler)?;
     recorded.map(|recorded| slurm_task::own_variables(settings, scheduler.job().role, recorded)).transpose()
@@ -71,10 +74,14 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
     if let Some(variables) = recall(settings, &run)? {
         return Ok(Some(variables));
     }
+    if run.role != Role::Script && settings.observe {
+        return Ok(None);
+    }
     let inventory = Inventory::start(settings, Side::Users)?;
     if run.role != Role::Script && inventory.has_no_gpus() {
         return Ok(None);
     }
+    JobError::check_settings(settings)?;
     // The longest that another task can take to get the answer.
     let longest = settings.query_timeout * 2 + settings.probe_timeout + settings.job_wait;
     let _one_task_at_a_time = Asking::wait(settings, run.id, longest)?;
@@ -95,6 +102,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
         name: String::new(),
         until: run.until,
         scope: None,
+        labels: Default::default(),
     };
     let booked = scheduler.ask(settings).inspect_err(|error| leave_reason(&unasked, error))?;
     let take = || {

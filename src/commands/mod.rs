@@ -18,6 +18,7 @@ pub mod status;
 pub mod take;
 pub mod usage;
 
+use crate::model::record::Job;
 use crate::scheduler::slurm;
 use crate::settings::load::{self, Overrides, SettingsError};
 use crate::settings::{Settings, Trust};
@@ -54,19 +55,41 @@ impl Invocation {
     }
 }
 
-/// A job as people name it: `12`, or Grid Engine's `12.3`.
-#[derive(Clone, Copy)]
+/// A job as people name it: `12`, Grid Engine's `12.3`, or Slurm's `7_5` and `12+1`.
+#[derive(Clone)]
 pub struct JobName {
+    pub text: String,
+    /// The first number.
     pub number: u64,
+    /// Grid Engine's.
     pub task: Option<u64>,
 }
 
 impl std::str::FromStr for JobName {
-    type Err = std::num::ParseIntError;
+    type Err = &'static str;
 
     fn from_str(text: &str) -> Result<JobName, Self::Err> {
-        let (number, task) = text.split_once('.').map_or((text, None), |(number, task)| (number, Some(task)));
-        Ok(JobName { number: number.parse()?, task: task.map(str::parse).transpose()? })
+        let invalid = |_| "give a job's id, such as 12, 12.3, 7_5 or 12+1";
+        let (number, part) =
+            text.split_once(['.', '_', '+']).map_or((text, None), |(number, part)| (number, Some(part)));
+        let part = part.map(str::parse).transpose().map_err(invalid)?;
+        Ok(JobName {
+            text: text.into(),
+            number: number.parse().map_err(invalid)?,
+            task: part.filter(|_| text.contains('.')),
+        })
+    }
+}
+
+impl JobName {
+    /// The number of an array or of a heterogeneous job names all of its parts, as it does for `scancel`.
+    fn names(&self, job: &Job) -> bool {
+        let label = job.labels.id.as_deref().unwrap_or_default();
+        match self.task {
+            _ if self.text.contains(['_', '+']) => label == self.text,
+            Some(task) => job.id.number == self.number && job.id.task.unwrap_or(1) == task,
+            None => job.id.number == self.number || label.split(['_', '+']).next() == Some(&self.text),
+        }
     }
 }
 

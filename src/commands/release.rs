@@ -20,9 +20,7 @@ pub enum Selection {
 impl Selection {
     fn names_job(&self, job: &Job) -> bool {
         match self {
-            Selection::Job(JobName { number, task }) => {
-                job.id.number == *number && task.is_none_or(|task| job.id.task.unwrap_or(1) == task)
-            }
+            Selection::Job(name) => name.names(job),
             Selection::Ids(_) => false,
             Selection::All => true,
         }
@@ -45,7 +43,7 @@ impl Selection {
             Selection::Ids(ids) => Ok(ids.iter().map(with_id).collect::<Result<Vec<_>, _>>()?.concat()),
             Selection::Job(name) => some(
                 such_that(&|hold| hold.record.job().is_some_and(|job| self.names_job(job))),
-                format!("job {}", name.number),
+                format!("job {}", name.text),
             ),
             Selection::All => Ok(such_that(&|hold| may_end(hold, privilege))),
         }

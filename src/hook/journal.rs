@@ -50,7 +50,7 @@ fn summary(hold: &JobHold) -> String {
     let record = &hold.record;
     format!(
         "job={} node={} user={} gpus={} share={} hold={}",
-        hold.job.id,
+        hold.job,
         record.node,
         user_of(&hold.job),
         join(record.devices.iter().map(|device| device.index), ","),
@@ -63,7 +63,8 @@ fn summary(hold: &JobHold) -> String {
 fn send(settings: &Settings, priority: u8, message: impl Display) {
     let Some(path) = &settings.syslog else { return };
     let text: String = printable(&message.to_string()).chars().take(LONGEST_MESSAGE).collect();
-    let line = format!("<{priority}>gpulock[{}]: {text}", std::process::id());
+    let trial = if settings.observe { "observing: " } else { "" };
+    let line = format!("<{priority}>gpulock[{}]: {trial}{text}", std::process::id());
     let _ = UnixDatagram::unbound().and_then(|socket| {
         socket.set_nonblocking(true)?;
         socket.send_to(line.as_bytes(), path)

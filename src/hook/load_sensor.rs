@@ -24,6 +24,9 @@ pub fn run(privilege: Privilege, overrides: &Overrides) -> u8 {
 }
 
 fn report(privilege: Privilege, settings: &Settings) -> String {
+    if settings.observe {
+        return "begin\nend\n".into();
+    }
     if let Some(Err(error)) = privilege.root().map(|root| release::reconcile(root, settings)) {
         journal::warn(settings, error);
     }

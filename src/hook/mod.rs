@@ -9,10 +9,11 @@ pub mod release;
 pub mod usage_log;
 
 use crate::acquire::device_source;
+use crate::model::fault::Fault;
 use crate::pool::Side;
-use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::error::JobError;
 use crate::scheduler::{Scheduler, Stage};
-use crate::settings::{Settings, Trust, load::Overrides};
+use crate::settings::{Settings, load::Overrides};
 use crate::sys::privilege::{Privilege, Root};
 use crate::sys::{self, start};
 use crate::text::say;
@@ -27,40 +28,56 @@ pub fn run(root: Root, stage: Stage, scheduler: &dyn Scheduler, overrides: &Over
         0
     });
     start::lift_limits();
-    let settings = match overrides.load(Trust::FileOnly(Privilege::Root(root)), scheduler.node_name()) {
-        Ok(settings) => settings,
-        Err(error) => return fail(&Settings::default(), stage, scheduler, &error.into()),
-    };
-    let result = match stage {
-        Stage::Prolog => prolog::run(root, &settings, scheduler),
-        Stage::Epilog => {
-            let is_over = |node: &str, job: &_| scheduler.epilog_ends(&settings, node, job);
-            release::jobs(root, &settings, Ending::Epilog, is_over).map_err(JobError::from)
+    match (overrides.load_for_hook(Privilege::Root(root), scheduler.node_name()), stage) {
+        (Ok(settings), Stage::Prolog) if settings.observe => {
+            observe(root, &settings.for_observing(), scheduler)
         }
-    };
-    result.map_or_else(|error| fail(&settings, stage, scheduler, &error), |()| 0)
+        (Ok(settings), Stage::Prolog) => {
+            let granted = prolog::run(root, &settings, scheduler);
+            let delivered =
+                granted.and_then(|variables| variables.map_or(Ok(()), |it| scheduler.deliver(&it)));
+            return delivered.map_or_else(|error| refuse(&settings, scheduler, &error), |()| 0);
+        }
+        (Ok(settings), Stage::Epilog) => {
+            // `observe` may have been switched while the job ran.
+            epilog(root, &Settings { observe: false, ..settings.clone() }, scheduler);
+            epilog(root, &settings.for_observing(), scheduler);
+        }
+        (Err(error), Stage::Prolog) => return refuse(&Settings::default(), scheduler, &error.into()),
+        (Err(error), Stage::Epilog) => say(error),
+    }
+    0
 }
 
-fn fail(settings: &Settings, stage: Stage, scheduler: &dyn Scheduler, error: &JobError) -> u8 {
-    if stage == Stage::Epilog {
-        say(error);
-        journal::warn(settings, error);
-        return 0;
-    }
+fn refuse(settings: &Settings, scheduler: &dyn Scheduler, error: &JobError) -> u8 {
     let note = if scheduler.refuse(settings, error) { " (requeued)" } else { "" };
     journal::refused(settings, scheduler.job().id, format_args!("{error}{note}"));
     scheduler.exit_code(error.fault())
 }
 
+/// Decides and logs as the prolog would, and tells the job nothing.
+fn observe(root: Root, settings: &Settings, scheduler: &dyn Scheduler) {
+    if let Err(error) = prolog::run(root, settings, scheduler) {
+        journal::refused(settings, scheduler.job().id, error);
+    }
+}
+
+fn epilog(root: Root, settings: &Settings, scheduler: &dyn Scheduler) {
+    let is_over = |node: &str, job: &_| scheduler.epilog_ends(settings, node, job);
+    if let Err(error) = release::jobs(root, settings, Ending::Epilog, is_over) {
+        say(&error);
+        journal::warn(settings, error);
+    }
+}
+
 /// A prolog that was not given root. On a node without GPUs that does not matter.
 pub fn run_unprivileged(scheduler: &dyn Scheduler, overrides: &Overrides) -> u8 {
     leave_the_owners_surroundings(scheduler.exit_code(Fault::Passing));
-    let error = match overrides.load(Trust::FileOnly(Privilege::User), scheduler.node_name()) {
-        Ok(settings)
-            if device_source(&settings, Side::Users).load().is_ok_and(|it| it.devices.is_empty()) =>
-        {
-            return 0;
-        }
+    let has_no_gpus = |settings: &Settings| {
+        device_source(settings, Side::Users).load().is_ok_and(|it| it.devices.is_empty())
+    };
+    let error = match overrides.load_for_hook(Privilege::User, scheduler.node_name()) {
+        Ok(settings) if settings.observe || has_no_gpus(&settings) => return 0,
         Ok(_) => JobError::NotRoot(sys::own_program()),
         Err(error) => error.into(),
     };

@@ -4,6 +4,7 @@ use super::journal::{self, Ending};
 use super::release;
 use crate::acquire::{AcquireError, booked};
 use crate::model::record::{Job, Record, Until};
+use crate::model::{request::Request, variables::Variables};
 use crate::pool::{Pool, Side};
 use crate::scheduler::{BookedJob, Scheduler, error::JobError, inventory::Inventory};
 use crate::settings::Settings;
@@ -13,20 +14,28 @@ use std::time::Duration;
 /// Records of ended jobs that hold no device do no harm, until they are this many.
 const MOST_IDLE_RECORDS: usize = 512;
 
-pub fn run(root: Root, settings: &Settings, scheduler: &dyn Scheduler) -> Result<(), JobError> {
+/// The variables to deliver. `None` on a node without GPUs.
+pub fn run(
+    root: Root,
+    settings: &Settings,
+    scheduler: &dyn Scheduler,
+) -> Result<Option<Variables>, JobError> {
     // Find the job. A hook that is run twice gives the same answer.
     let this_run = scheduler.job();
     let is_this_run = |job: &Job| job.until == this_run.until;
     if let Some(variables) = this_run.earlier_answer(settings, &Pool::Jobs.scan(settings)?, is_this_run)? {
-        return scheduler.deliver(&variables);
+        return Ok(Some(variables));
     }
 
     // Ask the driver and the scheduler, side by side.
     let inventory = Inventory::start(settings, Side::Jobs(root))?;
     if inventory.has_no_gpus() {
-        return Ok(());
+        return Ok(None);
     }
-    let booked = scheduler.ask(settings)?;
+    // Even with broken settings, because the answer tells how the job can be sent back.
+    let booked = scheduler.ask(settings);
+    JobError::check_settings(settings)?;
+    let booked = booked?;
 
     // Acquire, confine and record. If that fails, the job's tasks need the reason.
     let record = grant(root, settings, scheduler, &booked, inventory).inspect_err(|error| {
@@ -34,8 +43,7 @@ pub fn run(root: Root, settings: &Settings, scheduler: &dyn Scheduler) -> Result
             let _ = booked::leave_refusal(settings, Side::Jobs(root), &booked.job, error.to_string());
         }
     })?;
-
-    scheduler.deliver(&record.variables)
+    Ok(Some(record.variables))
 }
 
 fn grant(
@@ -50,6 +58,8 @@ fn grant(
     }
     let node = inventory.finish(booked.booked_nothing())?;
     let (request, new) = scheduler.plan(settings, booked, &node, Side::Jobs(root))?;
+    // In a trial, the site's own scripts have put the jobs on other GPUs than these holds say.
+    let request = Request { ignore_busy: settings.observe, ..request };
     let take = |patience| {
         let mut ended = Vec::new();
         let taken = booked::take(settings, node.clone(), &request, &new, patience, &mut ended);

@@ -26,6 +26,13 @@ pub struct Entry<'a> {
     pub job: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<u64>,
+    /// The job's id as its scheduler prints it, where that is not the number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
     #[serde(borrow)]
     pub name: Cow<'a, str>,
     #[serde(borrow)]
@@ -72,6 +79,9 @@ pub fn record(root: Root, settings: &Settings, hold: &JobHold, ending: Ending) {
             scheduler: job.id.scheduler,
             job: job.id.number,
             task: job.id.task,
+            id: job.labels.id.clone(),
+            project: job.labels.project.clone(),
+            queue: job.labels.queue.clone(),
             name: job.name.as_str().into(),
             user: user_of(job).into(),
             uid: job.owner,
@@ -85,8 +95,11 @@ pub fn record(root: Root, settings: &Settings, hold: &JobHold, ending: Ending) {
             journal::warn(settings, FileError::at("append to", path)(error));
         }
     };
-    // After a late reclaim the counter would include whatever ran in between.
-    if ending == Ending::Epilog && record.devices.iter().any(|device| device.energy_mj.is_some()) {
+    // After a late reclaim the counter would include whatever ran in between, and in a trial the job ran elsewhere.
+    if ending == Ending::Epilog
+        && !settings.observe
+        && record.devices.iter().any(|device| device.energy_mj.is_some())
+    {
         sys::start::detach(|| {
             write(device_source(settings, Side::Jobs(root)).load_fresh().unwrap_or_default())
         });

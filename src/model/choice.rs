@@ -12,6 +12,8 @@ pub struct Choice<'a> {
     request: &'a Request,
     /// The candidates that are in service.
     pub working: Vec<Condition<'a>>,
+    /// For each of the others, why it is not.
+    pub outages: Vec<String>,
     /// How many of them the request needs.
     pub count: usize,
     /// What it would add to the load of each.
@@ -28,14 +30,14 @@ impl<'a> Choice<'a> {
     ) -> Result<Self, String> {
         let (working, broken): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|it| request.is_settled || it.state.outage().is_none());
+        let outages = Vec::from_iter(
+            broken.iter().filter_map(|it| Some(format!("GPU {}: {}", it.device.index, it.state.outage()?))),
+        );
         if working.len() < request.least() {
-            let reasons = broken
-                .iter()
-                .filter_map(|it| Some(format!("GPU {}: {}", it.device.index, it.state.outage()?)));
-            return Err(format!("{request} cannot be granted: {}", join(reasons, "; ")));
+            return Err(format!("{request} cannot be granted: {}", outages.join("; ")));
         }
         let count = if request.count == Count::All { working.len() } else { request.least() };
-        Ok(Choice { node, request, working, count, share })
+        Ok(Choice { node, request, working, outages, count, share })
     }
 
     pub fn is_full(&self, candidate: &Condition) -> bool {

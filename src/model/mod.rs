@@ -2,6 +2,7 @@
 
 pub mod booking;
 pub mod choice;
+pub mod fault;
 pub mod ledger;
 pub mod name;
 pub mod node;

@@ -84,6 +84,22 @@ pub struct Job {
     /// The systemd scope of a Grid Engine job that has no group. Its processes keep the hold as a group's do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
+    #[serde(default)]
+    pub labels: JobLabels,
+}
+
+/// What else the scheduler calls a job by. These are only shown and logged.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JobLabels {
+    /// Its id as the scheduler prints it, where that is not its number: Slurm's `7_5` or `12+1`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Grid Engine's project, or Slurm's account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// Grid Engine's queue, or Slurm's partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,10 +204,17 @@ impl fmt::Display for Holder {
         match self {
             Holder::Command { process, program } => write!(out, "{program} (pid {})", process.pid),
             Holder::Shell { process, program, .. } => write!(out, "shell {program} (pid {})", process.pid),
-            Holder::Job(job) => write!(out, "job {}", job.id),
+            Holder::Job(job) => write!(out, "job {job}"),
             Holder::Newer => write!(out, "hold from a newer gpulock"),
             Holder::Unread => write!(out, "files in the pool, too many to read; remove what is not a lock"),
         }
+    }
+}
+
+/// As its scheduler names it.
+impl fmt::Display for Job {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.labels.id.as_ref().map_or_else(|| self.id.to_string(), String::clone).fmt(out)
     }
 }
 

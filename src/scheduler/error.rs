@@ -3,8 +3,9 @@
 use super::{grid_engine, slurm};
 use crate::acquire::AcquireError;
 use crate::device::DeviceError;
+use crate::model::fault::{Fault, Lack};
 use crate::pool::error::PoolError;
-use crate::settings::load::SettingsError;
+use crate::settings::Settings;
 use crate::sys::{child::ChildError, dir::FileError};
 use std::io::ErrorKind;
 
@@ -18,8 +19,8 @@ pub enum JobError {
     Device(#[from] DeviceError),
     #[error(transparent)]
     File(#[from] FileError),
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
+    #[error("{0}")]
+    Settings(String),
     #[error("cannot ask the scheduler what the job booked: {0}")]
     Query(#[from] ChildError),
     #[error(transparent)]
@@ -57,40 +58,44 @@ pub enum JobError {
     Recorded(String),
 }
 
-/// Whose fault a refusal is. That alone decides what the scheduler is told.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    /// Nobody's: it may work later, or on another node.
-    Passing,
-    /// The job has to change.
-    Job,
-    /// The installation has to change. No job may be able to cause this.
-    Node,
-}
-
 impl JobError {
+    pub fn check_settings(settings: &Settings) -> Result<(), JobError> {
+        settings.flaw.clone().map_or(Ok(()), |flaw| Err(JobError::Settings(flaw)))
+    }
+
     pub fn fault(&self) -> Fault {
+        use AcquireError::{Device, Impossible, OutOfService, Shortage};
         match self {
-            JobError::Acquire(AcquireError::Impossible(_))
-            | JobError::Amount(_)
-            | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
+            JobError::Amount(_) | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
+            JobError::Acquire(Impossible(_)) | JobError::NoSuchPick(_) | JobError::ExcludedPick(_) => {
+                Fault::Node(Lack::Count)
+            }
+            JobError::Acquire(OutOfService(_) | Device(_)) | JobError::Device(_) => {
+                Fault::Node(Lack::WorkingGpus)
+            }
             JobError::Query(ChildError::Unrunnable { source, .. })
                 if source.kind() == ErrorKind::NotFound =>
             {
-                Fault::Node
-            }
-            // The owner's limits can make any read fail, so only these failures count.
-            JobError::Settings(SettingsError::File(error))
-                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
-            {
-                Fault::Passing
+                Fault::Node(Lack::SetUp)
             }
             JobError::Settings(_)
             | JobError::NotRoot(_)
             | JobError::NoGroupToConfine
             | JobError::Pool(PoolError::Unguarded(_))
-            | JobError::Acquire(AcquireError::Pool(PoolError::Unguarded(_))) => Fault::Node,
-            _ => Fault::Passing,
+            | JobError::Acquire(AcquireError::Pool(PoolError::Unguarded(_))) => Fault::Node(Lack::SetUp),
+            // A user can bring these about, with a flood or with the job's limits, so they are never the node's.
+            JobError::Acquire(
+                Shortage(_) | AcquireError::Pool(_) | AcquireError::File(_) | AcquireError::Thread(_),
+            )
+            | JobError::Pool(_)
+            | JobError::File(_)
+            | JobError::Query(_)
+            | JobError::GridEngine(_)
+            | JobError::Slurm(_)
+            | JobError::Unidentified
+            | JobError::NeedsComplexes
+            | JobError::Output(_)
+            | JobError::Recorded(_) => Fault::Passing,
         }
     }
 }

@@ -11,6 +11,7 @@ pub mod slurm;
 
 use crate::acquire::NewHold;
 use crate::model::booking::Booking;
+use crate::model::fault::Fault;
 use crate::model::node::Node;
 use crate::model::record::{Job, JobId, Until};
 use crate::model::request::{Cpus, Request};
@@ -19,7 +20,7 @@ use crate::pool::Side;
 use crate::settings::Settings;
 use crate::sys::privilege::{Privilege, Root};
 use crate::sys::process::{self, Process, ProcessId};
-use error::{Fault, JobError};
+use error::JobError;
 
 /// Every scheduler that gpulock knows.
 const FINDERS: [Finder; 2] = [slurm::job::FINDER, grid_engine::job::FINDER];
@@ -70,8 +71,10 @@ pub struct Finder {
     supervisor: &'static str,
     /// Each of these is given that daemon, if it is an ancestor.
     hook: fn(Option<Process>, Option<Stage>, Privilege) -> Option<Hook>,
-    job: fn(Option<Process>, Role, Privilege, ProcessId) -> Option<Box<dyn Scheduler>>,
+    job: FindJob,
 }
+
+type FindJob = fn(Option<Process>, Role, Privilege, ProcessId) -> Option<Box<dyn Scheduler>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {

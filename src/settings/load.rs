@@ -41,33 +41,55 @@ impl Overrides {
     /// `scheduler_node` is the scheduler's name for this node, where that is not the host's.
     pub fn load(&self, trust: Trust, scheduler_node: Option<String>) -> Result<Settings, SettingsError> {
         let path = self.file(trust);
-        let mut table = match read(&path, trust) {
-            Err(error) if error.kind() == ErrorKind::NotFound && path == Path::new(DEFAULT_FILE) => {
-                Table::new()
-            }
-            bytes => parse(&crate::text::decode(&bytes.map_err(FileError::at("read", &path))?), &path)?,
-        };
+        let mut table = parse(&read_text(&path, trust)?, &path)?;
         for (key, value) in if trust == Trust::Environment { variables() } else { Vec::new() } {
             let place = format!("GPULOCK_{}", key.to_uppercase());
             alone(&key, value.clone()).map_err(|problem| SettingsError::Invalid { place, problem })?;
             table.insert(key, value);
         }
-        let invalid = |error: toml::de::Error| SettingsError::Invalid {
-            place: "settings".into(),
-            problem: error.to_string(),
+        Ok(self.apply(table, trust, scheduler_node))
+    }
+
+    /// A mistake in the file must not stop an epilog, or a job on a node without GPUs. So this keeps the
+    /// lines that are right, and notes the mistake as the `flaw`.
+    pub fn load_for_hook(
+        &self,
+        privilege: Privilege,
+        scheduler_node: Option<String>,
+    ) -> Result<Settings, FileError> {
+        use nix::libc::{EMFILE, ENFILE, ENOMEM};
+        let trust = Trust::FileOnly(privilege);
+        let path = self.file(trust);
+        let (table, flaw) = match read_text(&path, trust) {
+            // The job's limits can cause these, so they say nothing about the file.
+            Err(error) if matches!(error.source.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM)) => {
+                return Err(error);
+            }
+            Err(error) => (Table::new(), Some(error.to_string())),
+            Ok(text) => match parse(&text, &path) {
+                Ok(table) => (table, None),
+                Err(error) => (
+                    text.lines().flat_map(|line| parse(line, &path)).flatten().collect(),
+                    Some(error.to_string()),
+                ),
+            },
         };
-        let loaded = Settings::deserialize(table).map_err(invalid)?;
+        Ok(Settings { flaw, ..self.apply(table, trust, scheduler_node) })
+    }
+
+    fn apply(&self, table: Table, trust: Trust, scheduler_node: Option<String>) -> Settings {
+        let loaded = Settings::deserialize(table).expect("each key has been checked alone");
         let node = [self.node.clone(), scheduler_node, Some(loaded.node)]
             .into_iter()
             .flatten()
             .find(|it| !it.is_empty());
-        Ok(Settings {
+        Settings {
             node: node.unwrap_or_else(sys::host_name),
             pool: self.pool.clone().unwrap_or(loaded.pool),
             simulate: self.simulate.clone().or(loaded.simulate),
             trust,
             ..loaded
-        })
+        }
     }
 }
 
@@ -115,6 +137,16 @@ pub fn parse(text: &str, path: &Path) -> Result<Table, SettingsError> {
         Err(invalid(key.span().start, problem))
     };
     entries.into_iter().map(check).collect()
+}
+
+/// A missing default file is an empty one.
+fn read_text(path: &Path, trust: Trust) -> Result<String, FileError> {
+    match read(path, trust) {
+        Err(error) if error.kind() == ErrorKind::NotFound && path == Path::new(DEFAULT_FILE) => {
+            Ok(String::new())
+        }
+        bytes => Ok(crate::text::decode(&bytes.map_err(FileError::at("read", path))?).into_owned()),
+    }
 }
 
 fn read(path: &Path, trust: Trust) -> io::Result<Vec<u8>> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use value::{Ids, Simulation};
 
 const DEFAULT_JOB_POOL: &str = "/run/gpulock";
+const OBSERVED: &str = ".observed";
 
 /// Whose word counts for settings and programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,8 @@ pub struct Settings {
     #[serde(deserialize_with = "value::parsed")]
     pub confine: bool,
     pub device_folder: PathBuf,
+    #[serde(deserialize_with = "value::parsed")]
+    pub observe: bool,
     #[serde(deserialize_with = "value::optional")]
     pub usage_log: Option<PathBuf>,
     #[serde(deserialize_with = "value::optional")]
@@ -69,6 +72,9 @@ pub struct Settings {
     /// How these settings were loaded.
     #[serde(skip)]
     pub trust: Trust,
+    /// For a hook, what is wrong with the file. The other fields then have what could be saved of it.
+    #[serde(skip)]
+    pub flaw: Option<String>,
 }
 
 impl Default for Settings {
@@ -89,6 +95,7 @@ impl Default for Settings {
             slot_queues: Vec::new(),
             scheduler_only: false,
             confine: false,
+            observe: false,
             device_folder: "/dev".into(),
             usage_log: Some("/var/log/gpulock/usage.jsonl".into()),
             syslog: Some("/dev/log".into()),
@@ -98,6 +105,7 @@ impl Default for Settings {
             probe_timeout: Duration::from_secs(45),
             requeue_limit: 3,
             trust: Trust::Environment,
+            flaw: None,
         }
     }
 }
@@ -106,8 +114,23 @@ impl Settings {
     /// Where drained devices are listed. A real card stays drained across a reboot;
     /// a simulation or a pool of one's own keeps its list to itself.
     pub fn drain_folder(&self) -> &Path {
-        let is_real = self.simulate.is_none() && self.job_pool == Path::new(DEFAULT_JOB_POOL);
-        if is_real { Path::new("/var/lib/gpulock") } else { &self.job_pool }
+        let job_pool =
+            self.job_pool.parent().filter(|_| self.job_pool.ends_with(OBSERVED)).unwrap_or(&self.job_pool);
+        let is_real = self.simulate.is_none() && job_pool == Path::new(DEFAULT_JOB_POOL);
+        if is_real { Path::new("/var/lib/gpulock") } else { job_pool }
+    }
+
+    /// For a trial run of a hook. Its holds are only make-believe, so they have a pool that nobody else reads.
+    pub fn for_observing(&self) -> Settings {
+        let job_pool = self.job_pool.join(OBSERVED);
+        Settings {
+            job_pool,
+            observe: true,
+            job_wait: Duration::ZERO,
+            confine: false,
+            dcgm_folder: None,
+            ..self.clone()
+        }
     }
 
     fn relative_path(&self) -> Option<&PathBuf> {
@@ -140,8 +163,10 @@ mod tests {
         assert_eq!(with_lines_after(""), defaults);
         assert_eq!(with_lines_after("#"), defaults);
         assert_ne!(with_lines_after("## "), defaults);
-        for (key, _) in
-            defaults.lines().filter_map(|line| line.trim().split_once(": ")).filter(|it| it.0 != "trust")
+        for (key, _) in defaults
+            .lines()
+            .filter_map(|line| line.trim().split_once(": "))
+            .filter(|it| !["trust", "flaw"].contains(&it.0))
         {
             assert!(
                 SHIPPED.contains(&format!("\n#{key} = ")) || SHIPPED.contains(&format!("\n## {key} = ")),

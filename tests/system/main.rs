@@ -8,6 +8,7 @@ mod doctor;
 mod faults;
 mod floods;
 mod grid_engine;
+mod hooks;
 mod launch;
 mod machine;
 mod model;

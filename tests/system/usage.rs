@@ -46,7 +46,7 @@ fn reads_the_first_format_in_each_form() {
     );
     assert_eq!(
         report(&node, "--by job")["rows"],
-        json!([{"scheduler": "sge", "job": 4711, "task": 3, "user": "alice", "name": "train",
+        json!([{"scheduler": "sge", "job": 4711, "id": "4711.3", "task": 3, "user": "alice", "name": "train",
             "holds": 1, "gpu_hours": 4.0, "energy_kwh": 0.5, "metered_gpu_hours": 2.0}])
     );
 }

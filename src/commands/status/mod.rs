@@ -15,7 +15,6 @@ use crate::pool::{self, Pool, Side, error::PoolError, heir, hold::Hold, queue, s
 use crate::settings::Settings;
 use crate::sys::process::{Liveness, Pid};
 use crate::sys::{self, users};
-use crate::text::join;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -69,6 +68,8 @@ pub struct HoldStatus {
     pub scheduler: Option<SchedulerName>,
     pub job: Option<u64>,
     pub task: Option<u64>,
+    /// As its scheduler prints it: `12`, `12.3`, `7_5`.
+    pub job_id: Option<String>,
     /// The job's or the program's.
     pub name: String,
     /// A live process that keeps the hold.
@@ -160,6 +161,7 @@ impl HoldStatus {
             scheduler: job.map(|job| job.scheduler),
             job: job.map(|job| job.number),
             task: job.and_then(|job| job.task),
+            job_id: record.job().map(ToString::to_string),
             name: name.to_owned(),
             pid: heir::live_process(hold),
             liveness: hold.liveness,
@@ -173,7 +175,7 @@ impl HoldStatus {
 
     /// "12" or "12.3"; empty for a hold that is no job's.
     fn job_text(&self) -> String {
-        join(self.job.iter().chain(&self.task), ".")
+        self.job_id.clone().unwrap_or_default()
     }
 }
 

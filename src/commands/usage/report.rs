@@ -27,6 +27,8 @@ enum ReportCell<'a> {
 fn key_columns(by: By) -> &'static [&'static str] {
     match by {
         By::User => &["user"],
+        By::Project => &["project"],
+        By::Queue => &["queue"],
         By::Job => &["scheduler", "job", "task", "user", "name"],
         By::Device => &["node", "index", "uuid"],
     }
@@ -35,12 +37,18 @@ fn key_columns(by: By) -> &'static [&'static str] {
 fn key_cells<'a>(key: &'a RowKey, row: &'a Row) -> Vec<ReportCell<'a>> {
     use ReportCell::{Text, Whole};
     match key {
-        RowKey::User(user) => vec![Text(user)],
-        RowKey::Job { scheduler, job, task, user } => {
+        RowKey::Name(name) => vec![Text(name)],
+        RowKey::Job { scheduler, job, task, user, .. } => {
             vec![Text(scheduler), Whole(Some(*job)), Whole(*task), Text(user), Text(&row.job_name)]
         }
         RowKey::Device { node, uuid } => vec![Text(node), Whole(Some(row.device_index.into())), Text(uuid)],
     }
+}
+
+/// A job's id as its scheduler prints it. It is the last column, so that the others keep their places.
+fn job_id(key: &RowKey) -> Option<String> {
+    let RowKey::Job { job, task, id, .. } = key else { return None };
+    Some(id.as_deref().map_or_else(|| text::join([job].into_iter().chain(task), "."), String::from))
 }
 
 fn sum_cells(sum: &Sum) -> [ReportCell<'static>; 4] {
@@ -69,8 +77,13 @@ pub fn table(totals: &Totals, out: &mut impl Write) -> io::Result<()> {
             table.flush()?;
             table.write_all(heading.as_bytes())?;
         }
-        for cell in key_cells(key, row) {
+        let mut cells = key_cells(key, row);
+        if let RowKey::Job { id: Some(id), .. } = key {
+            cells[1] = ReportCell::Text(id);
+        }
+        for cell in cells {
             match cell {
+                ReportCell::Text("") => table.write_all(b"-")?,
                 ReportCell::Text(text) => write_cut_short(&mut table, &shown(text))?,
                 ReportCell::Whole(Some(number)) => write!(table, "{number}")?,
                 _ => table.write_all(b"-")?,
@@ -113,13 +126,21 @@ pub fn csv(totals: &Totals, out: &mut impl Write) -> io::Result<()> {
         other => io::Error::other(format!("{other:?}")),
     };
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-    writer.write_record(key_columns(totals.by).iter().chain(&SUM_COLUMNS)).map_err(cause)?;
+    writer
+        .write_record(
+            key_columns(totals.by)
+                .iter()
+                .chain(&SUM_COLUMNS)
+                .chain(matches!(totals.by, By::Job).then_some(&"id")),
+        )
+        .map_err(cause)?;
     for (key, row) in totals.sorted() {
         let cells = key_cells(key, row).into_iter().map(|cell| match cell {
             ReportCell::Text(text) => ReportCell::Guarded(never_a_formula(shown(text))),
             number => number,
         });
-        writer.serialize((cells.collect::<Vec<_>>(), sum_cells(&row.sum))).map_err(cause)?;
+        let id = Vec::from_iter(job_id(key).map(|id| never_a_formula(shown(&id)).into_owned()));
+        writer.serialize((cells.collect::<Vec<_>>(), sum_cells(&row.sum), id)).map_err(cause)?;
     }
     writer.flush()
 }
@@ -139,13 +160,21 @@ struct JsonRow<'a> {
     columns: &'static [&'static str],
     cells: Vec<ReportCell<'a>>,
     sum: &'a Sum,
+    job_id: Option<String>,
 }
 
 impl Serialize for JsonRow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let JsonRow { columns, cells, sum } = self;
+        let JsonRow { columns, cells, sum, job_id } = self;
+        let id = job_id.as_deref().map(ReportCell::Text);
         let figures = sum_cells(sum);
-        serializer.collect_map(columns.iter().zip(cells).chain(SUM_COLUMNS.iter().zip(&figures)))
+        serializer.collect_map(
+            columns
+                .iter()
+                .zip(cells)
+                .chain(SUM_COLUMNS.iter().zip(&figures))
+                .chain([&"id"].into_iter().zip(&id)),
+        )
     }
 }
 
@@ -180,9 +209,10 @@ pub fn json(totals: &Totals, out: &mut impl Write) -> io::Result<()> {
             columns,
             cells: key_cells(key, row),
             sum: &row.sum,
+            job_id: job_id(key),
         }))
     }
-    let total = JsonRow { columns: &[], cells: Vec::new(), sum: &totals.all };
+    let total = JsonRow { columns: &[], cells: Vec::new(), sum: &totals.all, job_id: None };
     let report = JsonReport { by: totals.by, ends: totals.period.ends().into(), total, rows: totals };
     report.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafeJson))?;
     writeln!(out)

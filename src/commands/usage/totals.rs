@@ -1,4 +1,4 @@
-//! One running sum for each user, job or device.
+//! One running sum for each row of a report.
 
 use super::memory::Headroom;
 use super::{Period, UsageError};
@@ -17,17 +17,26 @@ pub enum By {
     User,
     Job,
     Device,
+    /// Grid Engine's project, or Slurm's account
+    #[value(alias = "account")]
+    Project,
+    /// Grid Engine's queue, or Slurm's partition
+    #[value(alias = "partition")]
+    Queue,
 }
 
 /// What a row of the report sums over.
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum RowKey {
-    User(Box<str>),
+    /// A user, project or queue.
+    Name(Box<str>),
     /// With the user, because schedulers reuse numbers.
     Job {
         scheduler: &'static str,
         job: u64,
         task: Option<u64>,
+        /// As its scheduler prints it, where that is not the number.
+        id: Option<Box<str>>,
         user: Box<str>,
     },
     Device {
@@ -63,7 +72,8 @@ pub struct Totals {
 impl RowKey {
     fn text_bytes(&self) -> usize {
         match self {
-            RowKey::User(user) | RowKey::Job { user, .. } => user.len(),
+            RowKey::Name(name) => name.len(),
+            RowKey::Job { user, id, .. } => user.len() + id.as_deref().map_or(0, str::len),
             RowKey::Device { node, uuid } => node.len() + uuid.len(),
         }
     }
@@ -108,10 +118,23 @@ impl Totals {
         self.all.add(&entry.devices, seconds, part);
         let user = || entry.user.as_ref().into();
         match self.by {
-            By::User => self.sum_of(RowKey::User(user()), "", 0)?.add(&entry.devices, seconds, part),
+            By::User | By::Project | By::Queue => {
+                let name = match self.by {
+                    By::Project => entry.project.as_deref().unwrap_or_default(),
+                    By::Queue => entry.queue.as_deref().unwrap_or_default(),
+                    _ => &entry.user,
+                };
+                self.sum_of(RowKey::Name(name.into()), "", 0)?.add(&entry.devices, seconds, part);
+            }
             By::Job => {
                 let scheduler = if entry.scheduler == SchedulerName::Sge { "sge" } else { "slurm" };
-                let key = RowKey::Job { scheduler, job: entry.job, task: entry.task, user: user() };
+                let key = RowKey::Job {
+                    scheduler,
+                    job: entry.job,
+                    task: entry.task,
+                    id: entry.id.as_deref().map(Into::into),
+                    user: user(),
+                };
                 self.sum_of(key, &entry.name, 0)?.add(&entry.devices, seconds, part);
             }
             By::Device => {
@@ -140,12 +163,12 @@ impl Totals {
         Ok(&mut row.sum)
     }
 
-    /// Users with the largest first; jobs and devices in their order.
+    /// Names with the largest first; jobs and devices in their order.
     pub fn sorted(&self) -> Vec<(&RowKey, &Row)> {
         let mut rows: Vec<_> = self.rows.iter().collect();
         // Stable, because that sort is fast on jobs, which come nearly in order.
         rows.sort_by(|&(one, ours), &(other, theirs)| match (one, other) {
-            (RowKey::User(_), _) => {
+            (RowKey::Name(_), _) => {
                 theirs.sum.gpu_seconds.total_cmp(&ours.sum.gpu_seconds).then(one.cmp(other))
             }
             (RowKey::Device { node, uuid }, RowKey::Device { node: other_node, uuid: other_uuid }) => {

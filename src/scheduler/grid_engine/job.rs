@@ -6,12 +6,13 @@ use super::qmaster::{self, TaskOnHost};
 use super::rsmap;
 use crate::acquire::NewHold;
 use crate::model::booking::{Booking, Picked};
+use crate::model::fault::{Fault, Lack};
 use crate::model::record::{Enclosing, Job, JobId, SchedulerName, Until};
 use crate::model::request::{Cpus, Request};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, share::Share};
 use crate::pool::Side;
-use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::error::JobError;
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{self, Process, ProcessId};
@@ -155,6 +156,7 @@ impl Scheduler for GridEngine {
         }
         Ok(BookedJob {
             job: Job {
+                labels: Default::default(),
                 id,
                 run,
                 owner: listing.owner_uid.unwrap_or_else(sys::uid),
@@ -217,9 +219,9 @@ impl Scheduler for GridEngine {
         const JOB_IN_ERROR: u8 = 100;
         const QUEUE_IN_ERROR: u8 = 1;
         match fault {
-            Fault::Passing => REQUEUE,
-            Fault::Job => JOB_IN_ERROR,
-            Fault::Node => QUEUE_IN_ERROR,
+            Fault::Passing | Fault::Node(Lack::WorkingGpus) => REQUEUE,
+            Fault::Job | Fault::Node(Lack::Count) => JOB_IN_ERROR,
+            Fault::Node(Lack::SetUp) => QUEUE_IN_ERROR,
         }
     }
 

@@ -6,12 +6,13 @@ use super::report::{SlurmReport, host_list::HostList};
 use super::step::{STEP_DAEMON, Step};
 use crate::acquire::NewHold;
 use crate::model::booking::Picked;
+use crate::model::fault::{Fault, Lack};
 use crate::model::node::Node;
-use crate::model::record::{Job, JobId, SchedulerName, Until};
+use crate::model::record::{Job, JobId, JobLabels, SchedulerName, Until};
 use crate::model::request::{Cpus, Request};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::pool::Side;
-use crate::scheduler::error::{Fault, JobError};
+use crate::scheduler::error::JobError;
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{Process, ProcessId};
@@ -167,6 +168,7 @@ impl Scheduler for Slurm {
             name: Job::shortened(&report.name),
             until: self.run.until,
             scope: None,
+            labels: JobLabels::default(),
         };
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
         let style = Style { uuids: settings.ids == Ids::Uuid, sge_gpu: false, keeps_list };
@@ -198,7 +200,7 @@ impl Scheduler for Slurm {
 
     fn refuse(&self, settings: &Settings, error: &JobError) -> bool {
         let may_help = !matches!(error, JobError::Recorded(_) | JobError::Amount(_) | JobError::Settings(_))
-            && error.fault() != Fault::Node;
+            && error.fault() != Fault::Node(Lack::SetUp);
         let is_requeued = may_help && self.can_requeue(settings) && {
             // The requeue ends this very job, and the exclusion has yet to follow.
             let _until_done = signals::block(&[Signal::SIGTERM]);
