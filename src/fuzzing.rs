@@ -1,12 +1,10 @@
 //! What `fuzz/` calls. Each function feeds any bytes to parsers, and goes on with what they accept.
 
-use crate::device::Simulation;
-use crate::model::node::Node;
-use crate::model::share::Share;
-use crate::pool::queue::{self, Place};
-use crate::pool::{Ledger, Record};
+use crate::model::ledger::Ledger;
+use crate::model::node::{Node, visible};
+use crate::pool::{format, queue};
 use crate::scheduler::{grid_engine, slurm};
-use crate::settings::Settings;
+use crate::settings::{load, value::Simulation};
 use crate::sys::{dir::Dir, lifeline::Lifeline};
 use std::hint::black_box;
 use std::path::Path;
@@ -57,22 +55,24 @@ pub fn devices(bytes: &[u8]) {
     let (list, saved) = text.split_once('\n').unwrap_or((&text, ""));
     let node = Node::parse(saved.as_bytes())
         .unwrap_or_else(|_| Simulation::Count(8).node("n1", std::time::Duration::ZERO).unwrap());
-    let visible = node.visible(|_| Some(list.to_owned()));
+    let visible = visible::positions(&node, |_| Some(list.to_owned()));
     black_box(node.ids(&visible, false));
     let ids: Vec<_> = list.split(',').map(String::from).collect();
-    black_box(crate::acquire::named(&node, &ids).ok());
+    black_box(node.find_all(&ids).ok());
 }
 
 /// Records, one on a line.
 pub fn records(bytes: &[u8]) {
-    let records: Vec<_> =
-        bytes.split(|&byte| byte == b'\n').filter_map(|it| Record::parse(it, "GPU-0")).collect();
+    let records: Vec<_> = bytes.split(|&byte| byte == b'\n').filter_map(format::parse).collect();
     for record in &records {
-        black_box((record.holder.to_string(), record.fraction(), record.lineage()));
+        black_box((record.holder.to_string(), record.fraction()));
         for scope in [None, record.inside.last().map(|outer| outer.id.as_str())] {
             let ledger = Ledger::new(records.iter(), scope);
             for device in &record.devices {
-                black_box(ledger.room_for(record, &device.uuid, device.card.as_deref()));
+                black_box((
+                    ledger.account_of(record),
+                    ledger.load(&device.uuid, device.card.as_deref(), None),
+                ));
             }
         }
     }
@@ -83,14 +83,11 @@ pub fn ticket(pool: &Path, name: &str) {
     let pool = Dir::open(pool).unwrap();
     let folder = pool.open_dir("queue").unwrap();
     let Some(Ok(_held)) = (!name.contains('/')).then(|| Lifeline::make(&folder, name)) else { return };
-    let (devices, unwanted, program) = (vec!["GPU-0".into()], Vec::new(), String::new());
-    let wish = Wish { scope: None, devices, unwanted, count: 1, share: Share::WHOLE, program };
-    let mut place = Place::at_the_end(&pool).unwrap();
-    black_box((queue::waiters(&pool).unwrap(), place.competitors(&wish), place.turn(&wish).unwrap()));
+    queue::each_waiter(&pool, |waiter| drop(black_box(waiter))).unwrap();
     folder.remove(name).unwrap();
 }
 
 pub fn settings(bytes: &[u8]) {
-    let applied = Settings::default().apply_file(&crate::text::decode(bytes), Path::new("gpulock.toml"));
+    let applied = load::parse(&crate::text::decode(bytes), Path::new("gpulock.toml"));
     black_box(applied.map_err(|error| error.to_string()).ok());
 }

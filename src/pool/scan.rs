@@ -32,7 +32,7 @@ pub struct Scan {
 }
 
 /// What one record turned out to be.
-enum Finding {
+enum Content {
     Hold(Hold),
     Refusal(Refusal),
     Leftover,
@@ -47,7 +47,7 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
         scan.asking.extend(name.filter(|name| name.ends_with(ASKING)).map(String::from));
         stopwatch.spent() <= TIME_FOR_ALL
     })?;
-    let mut by_inode: HashMap<u64, Finding> = HashMap::with_capacity(scan.names.len());
+    let mut by_inode: HashMap<u64, Content> = HashMap::with_capacity(scan.names.len());
     let mut spent_on: HashMap<u32, Duration> = HashMap::new();
     for name in scan.names.iter().take_while(|_| stopwatch.spent() <= TIME_FOR_ALL) {
         let Some((lock, file, metadata)) = open_lock(&store.dir, name)? else {
@@ -73,33 +73,33 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
             });
             continue;
         }
-        let finding = match by_inode.entry(metadata.ino()) {
+        let content = match by_inode.entry(metadata.ino()) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(new) => {
                 let before = stopwatch.spent();
                 let bytes = read_whole(&file, &metadata).map_err(lock.error("read", RECORD))?;
-                let finding =
+                let content =
                     Stored::parse(&bytes, name).map(|it| judge(it, &store.node, &lock, &metadata, locks()));
                 *spent += stopwatch.spent() - before;
-                new.insert(finding.unwrap_or(Finding::Leftover))
+                new.insert(content.unwrap_or(Content::Leftover))
             }
         };
-        match finding {
-            Finding::Hold(hold) => add_lock(hold, name),
-            Finding::Refusal(refusal) => refusal.locks.names.push(name.clone()),
-            Finding::Leftover => scan.leftovers.push(name.clone()),
-            Finding::Foreign => {}
+        match content {
+            Content::Hold(hold) => add_lock(hold, name),
+            Content::Refusal(refusal) => refusal.locks.names.push(name.clone()),
+            Content::Leftover => scan.leftovers.push(name.clone()),
+            Content::Foreign => {}
         }
     }
     if stopwatch.spent() > TIME_FOR_ALL {
         return Err(PoolError::Flooded(store.dir.path().to_owned()));
     }
-    for finding in by_inode.into_values() {
-        match finding {
-            Finding::Hold(hold) if hold.liveness == Liveness::Dead => scan.dead.push(hold),
-            Finding::Hold(hold) => scan.holds.push(hold),
-            Finding::Refusal(refusal) => scan.refusals.push(refusal),
-            Finding::Leftover | Finding::Foreign => {}
+    for content in by_inode.into_values() {
+        match content {
+            Content::Hold(hold) if hold.liveness == Liveness::Dead => scan.dead.push(hold),
+            Content::Hold(hold) => scan.holds.push(hold),
+            Content::Refusal(refusal) => scan.refusals.push(refusal),
+            Content::Leftover | Content::Foreign => {}
         }
     }
     Ok(scan)
@@ -128,7 +128,7 @@ fn open_lock(pool: &Dir, name: &str) -> dir::Result<Option<(Dir, File, Metadata)
     })
 }
 
-fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks: Locks) -> Finding {
+fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks: Locks) -> Content {
     let lifeline_is_held = || Lifeline::is_held_at(lock, LIFELINE);
     let is_confirmed = is_confirmed(file) || matches!(stored.holder, Holder::Newer);
     // A container can have a boot id of its own, or none, so another id proves nothing.
@@ -142,13 +142,13 @@ fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks:
         false => Liveness::Dead,
     };
     match (stored.refusal.take(), &stored.holder) {
-        _ if liveness == Liveness::Dead && !has_our_boot_id && stored.node != our_node => Finding::Foreign,
-        _ if is_withdrawn => Finding::Leftover,
-        (Some(_), _) if liveness == Liveness::Dead => Finding::Leftover,
+        _ if liveness == Liveness::Dead && !has_our_boot_id && stored.node != our_node => Content::Foreign,
+        _ if is_withdrawn => Content::Leftover,
+        (Some(_), _) if liveness == Liveness::Dead => Content::Leftover,
         (Some(reason), Holder::Job(job)) => {
-            Finding::Refusal(Refusal { job: *job.clone(), node: stored.node, reason, locks })
+            Content::Refusal(Refusal { job: *job.clone(), node: stored.node, reason, locks })
         }
-        _ => Finding::Hold(Hold {
+        _ => Content::Hold(Hold {
             record: stored.into_record(),
             liveness,
             is_confirmed,

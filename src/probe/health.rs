@@ -12,7 +12,7 @@ use nvml_wrapper::sys_exports::field_id::{
 };
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum CardFault {
     #[error("lost: it has fallen off the bus; reboot the node")]
     Lost,
     #[error("the driver cannot use it: {0}")]
@@ -37,25 +37,25 @@ pub enum Fault {
     FabricRefused(NvmlError),
 }
 
-impl Fault {
+impl CardFault {
     /// Whether CUDA may leave the card out when it counts.
     pub fn is_offline(&self) -> bool {
-        !matches!(self, Fault::RemapFailed | Fault::MemoryErrors(_) | Fault::Prohibited)
+        !matches!(self, CardFault::RemapFailed | CardFault::MemoryErrors(_) | CardFault::Prohibited)
     }
 }
 
-impl From<NvmlError> for Fault {
-    fn from(error: NvmlError) -> Fault {
+impl From<NvmlError> for CardFault {
+    fn from(error: NvmlError) -> CardFault {
         match error {
-            NvmlError::GpuLost => Fault::Lost,
-            NvmlError::ResetRequired => Fault::NeedsReset,
-            error => Fault::Unusable(error),
+            NvmlError::GpuLost => CardFault::Lost,
+            NvmlError::ResetRequired => CardFault::NeedsReset,
+            error => CardFault::Unusable(error),
         }
     }
 }
 
 /// The answer to a question, or `None` if the card, the driver or this user has no such question.
-pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
+pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, CardFault> {
     use NvmlError::*;
     match answer {
         Ok(answer) => Ok(Some(answer)),
@@ -66,43 +66,43 @@ pub fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
     }
 }
 
-pub fn check(card: &Card) -> Result<(), Fault> {
+pub fn check(card: &Card) -> Result<(), CardFault> {
     // The values of nvmlDeviceGpuRecoveryAction_t.
     match field(card, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)? {
         0 => {}
-        1 | 4 => return Err(Fault::NeedsReset),
-        2 => return Err(Fault::NeedsReboot),
-        _ => return Err(Fault::NeedsDrain),
+        1 | 4 => return Err(CardFault::NeedsReset),
+        2 => return Err(CardFault::NeedsReboot),
+        _ => return Err(CardFault::NeedsDrain),
     }
     if field(card, NVML_FI_DEV_REMAPPED_FAILURE)? != 0 {
-        return Err(Fault::RemapFailed);
+        return Err(CardFault::RemapFailed);
     }
     if let Some(count @ 1..) =
         optional(card.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile))?
     {
-        return Err(Fault::MemoryErrors(count));
+        return Err(CardFault::MemoryErrors(count));
     }
     match optional(card.compute_mode())? {
-        Some(ComputeMode::Prohibited) => Err(Fault::Prohibited),
+        Some(ComputeMode::Prohibited) => Err(CardFault::Prohibited),
         _ => Ok(()),
     }
 }
 
 /// Only Hopper and later cards report this, and only those on an NVSwitch.
-pub fn check_fabric(card: &Card) -> Result<(), Fault> {
+pub fn check_fabric(card: &Card) -> Result<(), CardFault> {
     const NOT_STARTED: u8 = 1;
     const IN_PROGRESS: u8 = 2;
     const COMPLETED: u8 = 3;
     match optional(fabric_info(card))? {
-        Some(FabricInfo { state: NOT_STARTED | IN_PROGRESS, .. }) => Err(Fault::FabricDown),
+        Some(FabricInfo { state: NOT_STARTED | IN_PROGRESS, .. }) => Err(CardFault::FabricDown),
         Some(FabricInfo { status: Err(NvmlError::NotSupported), .. }) => Ok(()),
-        Some(FabricInfo { state: COMPLETED, status: Err(error) }) => Err(Fault::FabricRefused(error)),
+        Some(FabricInfo { state: COMPLETED, status: Err(error) }) => Err(CardFault::FabricRefused(error)),
         _ => Ok(()),
     }
 }
 
 /// Zero if the driver does not know the field. One at a time, as an unknown one can fail the call.
-fn field(card: &Card, id: u32) -> Result<u64, Fault> {
+fn field(card: &Card, id: u32) -> Result<u64, CardFault> {
     let samples = card.field_values_for(&[FieldId(id)]);
     // NVML does not say which error an unknown field gives, so an unspecific one is no fault here.
     let value = match samples.and_then(|mut samples| samples.remove(0)?.value) {

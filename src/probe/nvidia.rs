@@ -1,6 +1,6 @@
 //! NVIDIA's cards and MIG instances, through NVML.
 
-use super::health::{self, Fault};
+use super::health::{self, CardFault};
 use super::kernel::{KernelFiles, pci_name};
 use super::{ProbeError, lost, nvlink, occupancy, table};
 use crate::model::node::{Device, Node, Vendor, ids::pci_address};
@@ -102,7 +102,7 @@ fn describe(card: &Card, index: u32, kernel: &KernelFiles) -> Vec<Device> {
 }
 
 /// `None` unless MIG is on.
-fn instances(card: &Card, whole: &Device) -> Result<Option<Vec<Device>>, Fault> {
+fn instances(card: &Card, whole: &Device) -> Result<Option<Vec<Device>>, CardFault> {
     if health::optional(card.mig_mode())?.is_none_or(|mode| mode.current == 0) {
         return Ok(None);
     }
@@ -121,7 +121,7 @@ fn instances(card: &Card, whole: &Device) -> Result<Option<Vec<Device>>, Fault> 
         };
         instances.push(device.with_occupancy(&instance));
     }
-    if instances.is_empty() { Err(Fault::NoInstances) } else { Ok(Some(instances)) }
+    if instances.is_empty() { Err(CardFault::NoInstances) } else { Ok(Some(instances)) }
 }
 
 fn memory_mib(device: &Card) -> Option<u64> {
@@ -130,7 +130,7 @@ fn memory_mib(device: &Card) -> Option<u64> {
 
 impl Device {
     /// The first fault is the one that is shown.
-    fn with_fault(self, fault: &Fault) -> Device {
+    fn with_fault(self, fault: &CardFault) -> Device {
         let offline = self.offline || fault.is_offline();
         Device { fault: self.fault.or_else(|| Some(fault.to_string())), offline, ..self }
     }

@@ -1,6 +1,6 @@
 //! Who uses an NVIDIA card or MIG instance, and whether there can be a second user.
 
-use super::health::{Fault, optional};
+use super::health::{CardFault, optional};
 use super::processes::MemoryUsers;
 use crate::model::node::Device;
 use crate::sys::nvml::{self, ProcessList};
@@ -8,7 +8,7 @@ use nvml_wrapper::Device as Card;
 use nvml_wrapper::enum_wrappers::device::ComputeMode;
 
 /// Fills in the processes and unlisted memory of `device`, and whether it is exclusive.
-pub fn fill_in(device: &mut Device, card: &Card) -> Result<(), Fault> {
+pub fn fill_in(device: &mut Device, card: &Card) -> Result<(), CardFault> {
     let used_before = used_bytes(card)?;
     let computing = optional(nvml::processes(card, ProcessList::Compute))?.unwrap_or_default();
     // These two lists may fail, because the memory of their processes then shows as unlisted.
@@ -33,7 +33,7 @@ pub fn fill_in(device: &mut Device, card: &Card) -> Result<(), Fault> {
 }
 
 /// Without the driver's reserve, from driver 510 on.
-fn used_bytes(card: &Card) -> Result<Option<u64>, Fault> {
+fn used_bytes(card: &Card) -> Result<Option<u64>, CardFault> {
     // Memory that is a NUMA node, as on Grace Hopper, also holds the kernel's file cache.
     if card.numa_node_id().is_ok() {
         return Ok(None);

@@ -24,5 +24,6 @@ mod schedulers;
 mod settings;
 mod shells;
 mod status;
+mod structure;
 mod support;
 mod usage;

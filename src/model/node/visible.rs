@@ -4,49 +4,43 @@ use super::{Node, Vendor};
 
 /// The positions, ascending, that the vendors' variables leave visible.
 pub fn positions(node: &Node, var: impl Fn(&str) -> Option<String>) -> Vec<usize> {
-    node.visible(var)
+    let cuda = var("CUDA_VISIBLE_DEVICES");
+    let mut visible = narrow(node, node.positions_of(Vendor::Nvidia), cuda.as_deref(), nth_card);
+    let amd = node.positions_of(Vendor::Amd);
+    if !amd.is_empty() {
+        // ROCr filters first; HIP counts what is left, in ROCr's order.
+        let (left, hip_counts): (_, Numbering) = match var("ROCR_VISIBLE_DEVICES") {
+            Some(list) => (narrow(node, amd, Some(&list), Node::with_index), nth_card),
+            None => (amd, Node::with_index),
+        };
+        visible.extend(narrow(node, left, var("HIP_VISIBLE_DEVICES").or(cuda).as_deref(), hip_counts));
+    }
+    visible.sort_unstable();
+    visible
 }
 
-impl Node {
-    fn visible(&self, var: impl Fn(&str) -> Option<String>) -> Vec<usize> {
-        let cuda = var("CUDA_VISIBLE_DEVICES");
-        let mut visible = self.narrow(self.positions_of(Vendor::Nvidia), cuda.as_deref(), Self::nth_card);
-        let amd = self.positions_of(Vendor::Amd);
-        if !amd.is_empty() {
-            // ROCr filters first; HIP counts what is left, in ROCr's order.
-            let (left, hip_counts): (_, Numbering) = match var("ROCR_VISIBLE_DEVICES") {
-                Some(list) => (self.narrow(amd, Some(&list), Self::with_index), Self::nth_card),
-                None => (amd, Self::with_index),
-            };
-            visible.extend(self.narrow(left, var("HIP_VISIBLE_DEVICES").or(cuda).as_deref(), hip_counts));
+/// What `list` names among `positions`, in its order, up to its first invalid entry.
+fn narrow(node: &Node, positions: Vec<usize>, list: Option<&str>, numbering: Numbering) -> Vec<usize> {
+    let Some(list) = list else { return positions };
+    let mut left = Vec::new();
+    for entry in list.split(',').map(str::trim) {
+        let mut named = match entry.parse() {
+            Ok(number) => numbering(node, &positions, number),
+            Err(_) => node.with_uuid(&positions, entry),
+        };
+        if named.is_empty() {
+            break;
         }
-        visible.sort_unstable();
-        visible
+        named.retain(|position| !left.contains(position));
+        left.extend(named);
     }
+    left
+}
 
-    /// What `list` names among `positions`, in its order, up to its first invalid entry.
-    fn narrow(&self, positions: Vec<usize>, list: Option<&str>, numbering: Numbering) -> Vec<usize> {
-        let Some(list) = list else { return positions };
-        let mut left = Vec::new();
-        for entry in list.split(',').map(str::trim) {
-            let mut named = match entry.parse() {
-                Ok(number) => numbering(self, &positions, number),
-                Err(_) => self.with_uuid(&positions, entry),
-            };
-            if named.is_empty() {
-                break;
-            }
-            named.retain(|position| !left.contains(position));
-            left.extend(named);
-        }
-        left
-    }
-
-    /// CUDA counts only the cards that it may open, so gaps in the driver's indices close up.
-    fn nth_card(&self, positions: &[usize], number: u32) -> Vec<usize> {
-        let mut cards = positions.chunk_by(|&a, &b| self.devices[a].index == self.devices[b].index);
-        cards.nth(number as usize).unwrap_or_default().to_vec()
-    }
+/// CUDA counts only the cards that it may open, so gaps in the driver's indices close up.
+fn nth_card(node: &Node, positions: &[usize], number: u32) -> Vec<usize> {
+    let mut cards = positions.chunk_by(|&a, &b| node.devices[a].index == node.devices[b].index);
+    cards.nth(number as usize).unwrap_or_default().to_vec()
 }
 
 /// What a number in a list means.
@@ -58,7 +52,7 @@ mod tests {
     use super::*;
 
     fn visible(node: &Node, variables: &[(&str, &str)]) -> Vec<usize> {
-        node.visible(|name| {
+        positions(node, |name| {
             let found = variables.iter().find(|(prefix, _)| name == format!("{prefix}_VISIBLE_DEVICES"));
             found.map(|(_, list)| list.to_string())
         })

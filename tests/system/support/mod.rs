@@ -3,6 +3,7 @@ pub mod nvml;
 pub mod orders;
 mod running;
 mod sandbox;
+pub mod sources;
 mod step;
 pub mod turns;
 
