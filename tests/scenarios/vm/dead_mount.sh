@@ -14,25 +14,28 @@ server=$!
 trap 'kill -KILL $server; umount -l /srv/mount' EXIT
 eventually test -e /srv/mount/data
 
-# A process with a file open on the mount, and with its environment in pages that only the server can supply.
+# A process with a file open on the mount. One of its threads waits for a page of that file with the process's
+# memory locked, and the other queues for that lock, as then does whoever reads the process's environment.
 python3 - "$shared" <<'END' &
-import ctypes, mmap, os, sys, time
-PR_SET_MM, ENV_START, ENV_END = 35, 10, 11
+import ctypes, mmap, os, sys, threading, time
 file = open("/srv/mount/data", "r+b")
-pages = mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE)
+pages = mmap.mmap(file.fileno(), 4096)
 start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-for field, address in (ENV_START, start), (ENV_END, start + 4096):
-    assert ctypes.CDLL(None).prctl(PR_SET_MM, field, *map(ctypes.c_ulong, (address, 0, 0))) == 0
+memory = os.open("/proc/self/mem", os.O_RDONLY)
 open(sys.argv[1] + "/ready", "w").close()
 while not os.path.exists(sys.argv[1] + "/silent"):
     time.sleep(0.1)
-pages[0]
+threading.Thread(target=os.pread, args=(memory, 1, start)).start()
+while True:
+    mmap.mmap(-1, 4096)
+    time.sleep(0.1)
 END
 stuck=$!
 eventually test -e "$shared/ready"
 kill -STOP $server
 touch "$shared/silent"
-eventually grep -q '^State:.*D' /proc/$stuck/status
+hangs() { ! timeout 3 "$@" && test -d /proc/$stuck/fd; }
+eventually hangs cat /proc/$stuck/environ
 
 # refusal GPUS: why a job is refused. srun would wait for ever for a Prolog that hangs.
 refusal() { timeout 120 as-user alice srun --gres="cards:$1" echo ran 2>&1 || true; }
