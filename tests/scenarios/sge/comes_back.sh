@@ -47,8 +47,11 @@ finish orphaned
 expect 1 "$(count "$(seen next)")"
 
 # After a reboot the records are from another boot, whatever runs under their pids now.
+# They are then older than the kernel, too. Another boot id alone could be a container's.
 echo 11111111-2222-3333-4444-555555555555 >"$shared/boot_id"
 mount --bind "$shared/boot_id" /proc/sys/kernel/random/boot_id
+expect "$(seen next)" "$(held)"
+find /run/gpulock -name record -exec touch -d 2001-01-01 {} +
 expect '' "$(held)"
 qconf -mattr exechost complex_values gpu=5 node1
 takes_all rebooted
