@@ -45,7 +45,7 @@ fn is_called(seen: &str, name: &str) -> bool {
 }
 
 /// Nothing here waits for the process, which may be stuck on a dead mount.
-fn works_for(found: &GpuProcess, hold: &Hold) -> bool {
+pub fn works_for(found: &GpuProcess, hold: &Hold) -> bool {
     let (id, holder) = (&hold.record.id, &hold.record.holder);
     let says_so = match &found.hold_variable {
         Some(variable) => variable == id,

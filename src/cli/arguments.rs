@@ -83,7 +83,7 @@ pub enum Command {
         /// Print metrics for node_exporter's textfile collector
         #[arg(long, conflicts_with = "json")]
         prometheus: bool,
-        /// Show it anew every second
+        /// Show it anew every second, until q is pressed
         #[arg(long)]
         watch: bool,
     },

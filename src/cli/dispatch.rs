@@ -52,7 +52,7 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
                 (_, true) => StatusFormat::Prometheus,
                 _ => StatusFormat::Table,
             };
-            status::run(invocation, format, watch)
+            if watch { status::watch(invocation, format) } else { status::once(invocation, format) }
         }
         Some(Command::Release { ids, job, all, force }) => {
             let selection =

@@ -21,6 +21,8 @@ pub struct Sample {
     pub began: Duration,
     pub ended: Duration,
     pub fresh_for: Duration,
+    #[serde(default)]
+    pub has_utilisation: bool,
     /// The latest inventory that could be read, which is an earlier one if there is a `failure`.
     pub node: Node,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -23,6 +23,8 @@ pub struct Source {
     pub cache_dir: PathBuf,
     /// For the whole of a load, waiting for another caller's probe included.
     pub timeout: Duration,
+    /// Takes the driver longer, and no grant depends on it.
+    pub with_utilisation: bool,
 }
 
 /// What is known of a node without asking its driver.
@@ -36,7 +38,14 @@ pub enum Known {
 impl Source {
     pub fn new(settings: &Settings, cache_dir: &Path) -> Source {
         let Settings { node, simulate, nvml_library, probe_timeout, .. } = settings.clone();
-        Source { node, simulate, nvml_library, cache_dir: cache_dir.to_owned(), timeout: probe_timeout }
+        Source {
+            node,
+            simulate,
+            nvml_library,
+            cache_dir: cache_dir.to_owned(),
+            timeout: probe_timeout,
+            with_utilisation: false,
+        }
     }
 
     /// The node, sampled at most two seconds ago. No devices means a node without GPUs.
@@ -80,7 +89,9 @@ impl Source {
         let asked = sys::uptime();
         let left = || self.timeout.saturating_sub(sys::uptime() - asked);
         let Some(cache) = self.cache() else { return self.run(self.command(), left()) };
-        let cached = || cache.read().filter(|sample| will_do(sample, asked)).map(answer);
+        let is_complete = |sample: &Sample| sample.has_utilisation || !self.with_utilisation;
+        let cached =
+            || cache.read().filter(|sample| will_do(sample, asked) && is_complete(sample)).map(answer);
         if let Some(answer) = cached() {
             return answer;
         }
@@ -110,6 +121,7 @@ impl Source {
         // Later than the caller's own deadline: this one is for a probe whose caller was killed.
         let seconds = self.timeout.as_secs().saturating_add(2).min(u32::MAX.into());
         command.arg("--timeout").arg(seconds.to_string());
+        command.args(self.with_utilisation.then_some("--utilisation"));
         if let Some(library) = &self.nvml_library {
             // A bare name is for the loader to look up.
             let is_bare = library.parent() == Some(Path::new(""));

@@ -2,7 +2,7 @@
 
 use super::kernel::{KernelFiles, names, pci_name, read, text, value_of};
 use super::processes::MemoryUsers;
-use super::{ProbeError, score, table};
+use super::{ProbeError, score, table, utilisation};
 use crate::device::view::may_open;
 use crate::model::node::{Device, Node, Vendor};
 use crate::sys::dir::FileError;
@@ -23,7 +23,7 @@ struct KfdNode {
 }
 
 /// The AMD part of the node, with a full table of links.
-pub fn survey(kernel: &KernelFiles, has_nvidia: bool) -> Result<Node, ProbeError> {
+pub fn survey(kernel: &KernelFiles, has_nvidia: bool, with_utilisation: bool) -> Result<Node, ProbeError> {
     let (all, mut has_forbidden) = kfd_nodes(kernel)?;
     let (mut gpus, mut index) = (Vec::new(), 0);
     for gpu in all.iter().filter(|node| node.number("simd_count") > 0) {
@@ -50,7 +50,7 @@ pub fn survey(kernel: &KernelFiles, has_nvidia: bool) -> Result<Node, ProbeError
         }
         return Ok(Node::default());
     }
-    let devices = gpus.iter().map(|(index, gpu)| gpu.describe(*index, &all, kernel));
+    let devices = gpus.iter().map(|(index, gpu)| gpu.describe(*index, &all, kernel, with_utilisation));
     let devices = devices.collect::<Result<Vec<_>, _>>()?;
     let links = table(gpus.len(), |a, b| {
         let path = match (&devices[a], &devices[b]) {
@@ -124,7 +124,13 @@ impl KfdNode {
         is_made_up_function || mode.is_some_and(|mode| mode != "SPX" && mode.ends_with("PX"))
     }
 
-    fn describe(&self, index: u32, all: &[KfdNode], kernel: &KernelFiles) -> Result<Device, FileError> {
+    fn describe(
+        &self,
+        index: u32,
+        all: &[KfdNode],
+        kernel: &KernelFiles,
+        with_utilisation: bool,
+    ) -> Result<Device, FileError> {
         let is_partition = self.is_partition(kernel);
         let pci = if is_partition { self.first_function() } else { pci_name(self.location()) };
         let serial = self.number("unique_id");
@@ -141,12 +147,14 @@ impl KfdNode {
         } else {
             format!("GPU-{serial:016x}")
         };
-        // The figure is the whole card's, so it says nothing of one partition.
+        // The figures are the whole card's, so they say nothing of one partition.
         let is_whole = all.iter().filter(|other| other.first_function() == pci).count() <= 1 && !is_partition;
         let used =
             || kernel.pci_attribute(&pci, "mem_info_vram_used")?.parse::<u64>().ok().filter(|_| is_whole);
         let used_before = used();
         let users = self.users(&kernel.sys.join(KFD).join("proc"))?;
+        // A process that starts or ends meanwhile is missing from the list, and from one of the two figures.
+        let used = used_before.min(used());
         Ok(Device {
             index,
             uuid,
@@ -155,8 +163,11 @@ impl KfdNode {
             memory_mib: self.memory_mib(),
             file: Some(self.file()),
             numa: kernel.numa_node(&pci),
-            // A process that starts or ends meanwhile is missing from the list, and from one of the two figures.
-            unlisted_memory_mib: used_before.min(used()).and_then(|used| users.unlisted_mib(used)),
+            memory_used_mib: used.map(|bytes| bytes >> 20),
+            utilisation_percent: (with_utilisation && is_whole)
+                .then(|| utilisation::of_amd(&pci, kernel))
+                .flatten(),
+            unlisted_memory_mib: used.and_then(|used| users.unlisted_mib(used)),
             pci: Some(pci),
             processes: users.computing,
             ..Device::default()

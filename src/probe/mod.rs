@@ -13,6 +13,7 @@ mod occupancy;
 mod processes;
 mod reader;
 mod samples;
+mod utilisation;
 
 use crate::device::cache::{Cache, Sample};
 use crate::model::node::{Node, Vendor};
@@ -41,6 +42,9 @@ struct Arguments {
     /// Give up after this long [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
+    /// Also say how hard each GPU works
+    #[arg(long)]
+    utilisation: bool,
     /// From gpulock, which then passes the cache's lock as standard input.
     #[arg(long, hide = true, requires = "view")]
     cache: Option<PathBuf>,
@@ -86,9 +90,18 @@ fn run(arguments: &Arguments) -> Result<(), ProbeError> {
         let fresh_for = if is_lasting { samples::NO_HARDWARE_FRESH_FOR } else { samples::FRESH_FOR };
         let node = found.as_ref().map_or(earlier, Node::clone);
         let failure = found.as_ref().err().map(ProbeError::to_string);
+        let has_utilisation = arguments.utilisation;
         samples::write(
             &cache,
-            &Sample { view: cache.view, began, ended: sys::uptime(), fresh_for, node, failure },
+            &Sample {
+                view: cache.view,
+                began,
+                ended: sys::uptime(),
+                fresh_for,
+                has_utilisation,
+                node,
+                failure,
+            },
         );
     }
     let json = serde_json::to_string_pretty(&found?).map_err(io::Error::from)?;
@@ -109,8 +122,8 @@ fn without_chatter<T>(work: impl FnOnce() -> T) -> io::Result<(File, T)> {
 }
 
 fn survey(arguments: &Arguments, kernel: &KernelFiles, earlier: &Node) -> Result<Node, ProbeError> {
-    let nvidia = nvidia::survey(arguments.library.as_deref(), kernel, earlier)?;
-    let amd = amd::survey(kernel, !nvidia.devices.is_empty())?;
+    let nvidia = nvidia::survey(arguments.library.as_deref(), kernel, earlier, arguments.utilisation)?;
+    let amd = amd::survey(kernel, !nvidia.devices.is_empty(), arguments.utilisation)?;
     let mut node = joined(nvidia, amd);
     if are_all_alike(&node.links) {
         node.links.clear();

@@ -2,7 +2,7 @@
 
 use super::health::{self, CardFault};
 use super::kernel::{KernelFiles, pci_name};
-use super::{ProbeError, lost, nvlink, occupancy, table};
+use super::{ProbeError, lost, nvlink, occupancy, table, utilisation};
 use crate::model::node::{Device, Node, Vendor, ids::pci_address};
 use crate::sys::nvml::{mig_slot, total_and_used_memory};
 use nvml_wrapper::{Device as Card, Nvml, error::NvmlError};
@@ -14,7 +14,12 @@ const OTHER_FOLDERS: [&str; 4] =
     ["/.singularity.d/libs", "/usr/local/nvidia/lib64", "/usr/lib/wsl/lib", "/run/opengl-driver/lib"];
 
 /// The NVIDIA part of the node, with a full table of links.
-pub fn survey(library: Option<&Path>, kernel: &KernelFiles, earlier: &Node) -> Result<Node, ProbeError> {
+pub fn survey(
+    library: Option<&Path>,
+    kernel: &KernelFiles,
+    earlier: &Node,
+    with_utilisation: bool,
+) -> Result<Node, ProbeError> {
     let (nvml, count) = match (library.map_or_else(start_default, start), library) {
         (Ok(started), _) => started,
         (Err(error), Some(library)) => return Err(ProbeError::Library(library.to_owned(), error)),
@@ -28,7 +33,7 @@ pub fn survey(library: Option<&Path>, kernel: &KernelFiles, earlier: &Node) -> R
     let mut devices = Vec::new();
     for index in 0..count {
         match nvml.device_by_index(index) {
-            Ok(card) => devices.extend(describe(&card, index, kernel)),
+            Ok(card) => devices.extend(describe(&card, index, kernel, with_utilisation)),
             Err(NvmlError::NoPermission) => {}
             Err(error) => devices.push(Device { index, ..Device::default() }.with_fault(&error.into())),
         }
@@ -69,7 +74,7 @@ fn known_links(node: &Node, earlier: &Node) -> Option<Vec<Vec<u16>>> {
 }
 
 /// The card, or its MIG instances. The uuid is left empty if the card does not answer.
-fn describe(card: &Card, index: u32, kernel: &KernelFiles) -> Vec<Device> {
+fn describe(card: &Card, index: u32, kernel: &KernelFiles, with_utilisation: bool) -> Vec<Device> {
     let pci = card.pci_info().ok().and_then(|pci| pci_address(&pci.bus_id)).map(pci_name);
     let mut whole = Device {
         index,
@@ -98,7 +103,11 @@ fn describe(card: &Card, index: u32, kernel: &KernelFiles) -> Vec<Device> {
         whole = whole.with_fault(&fault);
     }
     whole.energy_mj = card.total_energy_consumption().ok();
-    vec![whole.with_occupancy(card)]
+    whole = whole.with_occupancy(card);
+    if with_utilisation {
+        utilisation::add_nvidia(&mut whole, card);
+    }
+    vec![whole]
 }
 
 /// `None` unless MIG is on.

@@ -23,6 +23,7 @@ pub fn fill_in(device: &mut Device, card: &Card) -> Result<(), CardFault> {
     }
     // A process that starts or ends meanwhile is missing from the lists, and from one of the two figures.
     let used = used_before.min(used_bytes(card)?);
+    device.memory_used_mib = used.map(|bytes| bytes >> 20);
     device.unlisted_memory_mib = used.and_then(|used| users.unlisted_mib(used));
     device.processes = users.computing;
     // MIG instances do not have their card's compute mode.

@@ -17,7 +17,7 @@ impl MemoryUsers {
         if let Some(process) = self.add(pid, bytes)
             && !self.computing.iter().any(|known| known.id == process.id)
         {
-            self.computing.push(process);
+            self.computing.push(GpuProcess { memory_mib: (bytes > 0).then_some(bytes >> 20), ..process });
         }
     }
 
@@ -43,13 +43,10 @@ impl MemoryUsers {
 
 /// Uses only what the kernel keeps for itself. The `reader` module adds what is in the process's memory.
 fn describe(pid: Pid) -> Option<GpuProcess> {
-    Some(match Process::of(pid) {
-        Some(process) => {
-            GpuProcess { id: process.id(), uid: process.real_uid(), name: process.name, hold_variable: None }
-        }
+    let (id, uid, name) = match Process::of(pid) {
+        Some(process) => (process.id(), process.real_uid(), process.name),
         // Under `hidepid` another user's process has no name, but it is there.
-        None => {
-            GpuProcess { id: ProcessId::of(pid)?, name: "unknown".into(), uid: None, hold_variable: None }
-        }
-    })
+        None => (ProcessId::of(pid)?, None, "unknown".into()),
+    };
+    Some(GpuProcess { id, uid, name, hold_variable: None, memory_mib: None, utilisation_percent: None })
 }

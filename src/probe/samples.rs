@@ -77,6 +77,7 @@ mod tests {
             began: Duration::ZERO,
             ended: Duration::ZERO,
             fresh_for: FRESH_FOR,
+            has_utilisation: false,
             node: Node::default(),
             failure: None,
         }

@@ -5,6 +5,7 @@ mod clock;
 pub mod dir;
 pub mod family;
 pub mod inbox;
+pub mod keyboard;
 pub mod lifeline;
 pub mod mark;
 pub mod nvml;

@@ -11,6 +11,7 @@
  *             nvlinks PEER... (an index or `switch` for each link), mig 1, watts N,
  *             pids, mps_pids and graphics_pids PID[:MIB]... (1024 MiB unless given; -1 for no figure),
  *             used_mib N (by all processes, listed or not), reserved_mib N, numa_node N (its memory is one),
+ *             utilisation PERCENT, pid_utilisation PID:PERCENT...,
  *             exclusive 1, fabric_state N, fabric_status CODE, ecc_errors N, remap_pending 1, remap_failed 1,
  *             recovery ACTION, prohibited 1, forbidden 1, lost 1 (no handle) or 2 (a handle only)
  *   instance  name TEXT (which makes it exist), uuid TEXT, memory_mib N, used_mib N, pids PID[:MIB]...

@@ -191,6 +191,26 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
     ANSWER(device, millijoules, (now.tv_sec * 1000000ULL + now.tv_nsec / 1000) * watts / 1000);
 }
 
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+    record("utilisation-queries");
+    if (device->instance || number(device->subject, "mig")) return NVML_ERROR_NOT_SUPPORTED;
+    ANSWER(device, rates, ((nvmlUtilization_t){.gpu = number(device->subject, "utilisation")}));
+}
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
+                                             unsigned *count, unsigned long long last_seen) {
+    UNLESS_BROKEN(device);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    nvmlProcessUtilizationSample_t sample = {.timeStamp = now.tv_sec * 1000000ULL + now.tv_nsec / 1000};
+    const char *rest = sample.timeStamp > last_seen ? text(device->subject, "pid_utilisation") : "";
+    unsigned room = samples ? *count : 0;
+    *count = 0;
+    for (int length; sscanf(rest, "%u:%u%n", &sample.pid, &sample.smUtil, &length) == 2; rest += length, ++*count)
+        if (*count < room) samples[*count] = sample;
+    return !*count ? NVML_ERROR_NOT_FOUND : *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t counter, unsigned long long *count) {
     /* Healthy cards have corrected errors, and errors from before their last reset. */

@@ -1,21 +1,28 @@
 //! The state of a node's devices, holds and queue. Its JSON form is part of the interface.
 
+mod occupants;
 mod prometheus;
 mod screen;
+mod sections;
 mod table;
+mod totals;
 
-pub use screen::{StatusFormat, run};
+pub use screen::{StatusFormat, once, watch};
 
 use crate::acquire::{busy, conditions::Conditions, device_source};
-use crate::device::drain::Drained;
-use crate::model::record::{Holder, SchedulerName};
-use crate::model::state::{Condition, DeviceState};
+use crate::device::{Source, drain::Drained};
+use crate::model::record::{HeldDevice, Holder, SchedulerName};
+use crate::model::state::{Condition, DeviceState, OutsideUse};
 use crate::model::{node::Node, share::Share, turn::WaiterState};
-use crate::pool::{self, Pool, Side, error::PoolError, heir, hold::Hold, queue, store::Store};
+use crate::pool::{
+    self, Pool, Side, error::PoolError, heir, heir::Survivor, hold::Hold, queue, store::Store,
+};
 use crate::settings::Settings;
 use crate::sys::process::{Liveness, Pid};
 use crate::sys::{self, users};
+use occupants::{HoldActivity, Occupant, Occupants, ratio};
 use serde::Serialize;
+use totals::UserStatus;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -27,7 +34,9 @@ pub struct Status {
     pub devices: Vec<DeviceStatus>,
     /// Holds on devices that this process cannot see.
     pub other_holds: Vec<HoldStatus>,
+    /// In the order of their turns.
     pub waiting: Vec<WaiterStatus>,
+    pub users: Vec<UserStatus>,
 }
 
 const STATES: [&str; 7] = ["free", "shared", "held", "busy", "drained", "unhealthy", "excluded"];
@@ -50,12 +59,35 @@ pub struct DeviceStatus {
     pub index: u32,
     pub uuid: String,
     pub model: String,
+    pub pci: Option<String>,
     pub memory_mib: Option<u64>,
+    pub memory_used_mib: Option<u64>,
+    /// What makes it busy, if no process in sight does.
+    pub unseen_memory_mib: Option<u64>,
+    /// From 0 to 1.
+    pub utilisation: Option<f64>,
     pub state: &'static str,
     pub reason: Option<String>,
     /// The part that is held, from 0 to 1.
     pub load: f64,
     pub holds: Vec<HoldStatus>,
+    pub strays: Vec<StrayStatus>,
+    /// The waiter that is gathering it, with others.
+    pub kept_for: Option<WaiterStatus>,
+}
+
+/// A process on a device that is not its own.
+#[derive(Serialize)]
+pub struct StrayStatus {
+    pub pid: Pid,
+    pub name: String,
+    pub user: Option<String>,
+    pub uid: Option<u32>,
+    pub utilisation: Option<f64>,
+    pub memory_used_mib: Option<u64>,
+    /// Its own hold, if it has one, and the indices of that hold's devices.
+    pub hold: Option<String>,
+    pub should_be_on: Vec<u32>,
 }
 
 #[derive(Clone, Serialize)]
@@ -70,28 +102,44 @@ pub struct HoldStatus {
     pub task: Option<u64>,
     /// As its scheduler prints it: `12`, `12.3`, `7_5`.
     pub job_id: Option<String>,
-    /// The job's or the program's.
+    /// From `--name`, or else the job's or the program's.
     pub name: String,
-    /// A live process that keeps the hold.
+    /// A live process that keeps the hold, and its program.
     pub pid: Option<Pid>,
+    pub program: Option<String>,
+    /// Whether the process that took it has ended.
+    #[serde(skip)]
+    pub is_inherited: bool,
     pub liveness: Liveness,
     pub share: Share,
     /// Of the whole device; less than `share` inside a shared hold.
     pub fraction: f64,
     /// The hold that this one divides.
     pub inside: Option<String>,
+    #[serde(skip)]
+    pub enclosing: Vec<String>,
     pub since: u64,
+    /// When `--max-time` ends it.
+    pub until: Option<u64>,
     pub devices: Vec<String>,
+    /// On the device that it is listed under.
+    #[serde(flatten)]
+    pub activity: HoldActivity,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct WaiterStatus {
     pub user: String,
     pub uid: u32,
+    /// From `--name`, or else the program's.
     pub name: String,
+    pub program: String,
     pub pid: Pid,
     pub gpus: usize,
     pub share: Share,
+    pub memory_mib: Option<u64>,
+    /// In seconds.
+    pub max_time: Option<u64>,
     pub inside: Option<String>,
     pub since: u64,
     pub stopped: bool,
@@ -99,43 +147,60 @@ pub struct WaiterStatus {
 
 impl Status {
     pub fn of(settings: &Settings) -> Result<Status, PoolError> {
-        let mut holds = pool::all_holds(settings)?;
-        let (node, error) = match device_source(settings, Side::Users).load() {
+        let source = Source { with_utilisation: true, ..device_source(settings, Side::Users) };
+        let (node, error) = match source.load() {
             Ok(node) => (node, None),
             Err(error) => (Node::default(), Some(error.to_string())),
         };
+        let mut holds = pool::all_holds(settings)?;
         holds.sort_by(|a, b| (a.record.since, a.identity()).cmp(&(b.record.since, b.identity())));
         let mut shown: Vec<_> = holds.iter().filter(|hold| !hold.record.devices.is_empty()).collect();
         shown.dedup_by_key(|hold| hold.identity());
-        let mut shown: Vec<_> = shown.into_iter().map(HoldStatus::of).collect();
+        let shown: Vec<_> = shown.into_iter().map(|hold| (hold, HoldStatus::of(hold))).collect();
         let mut waiting = Vec::new();
         if let Some(store) = Store::open(Pool::Users, settings)? {
             queue::each_waiter(&store.dir, |waiter| waiting.push(WaiterStatus::of(waiter)))?;
         }
         let drained = Drained::read(settings)?;
         let describe = |Condition { device, load, state, .. }: Condition| {
+            let occupants = Occupants::of(device, &holds, settings);
+            let here = shown.iter().filter(|(hold, _)| hold.record.has(&device.uuid));
+            let with_activity = |(hold, status): &(&Hold, HoldStatus)| HoldStatus {
+                activity: occupants.activity_of(hold),
+                ..status.clone()
+            };
+            let unseen_memory_mib =
+                if let DeviceState::Busy(OutsideUse::MemoryMib(mib)) = state { Some(mib) } else { None };
             let (state, reason) = in_words(&state);
             DeviceStatus {
                 index: device.index,
                 uuid: device.uuid.clone(),
                 model: device.model.clone(),
+                pci: device.pci.clone(),
                 memory_mib: device.memory_mib,
+                memory_used_mib: device.memory_used_mib,
+                unseen_memory_mib,
+                utilisation: device.utilisation_percent.map(ratio),
                 state,
                 reason,
                 load: load.as_f64(),
-                holds: shown.iter().filter(|hold| hold.devices.contains(&device.uuid)).cloned().collect(),
+                holds: here.map(with_activity).collect(),
+                strays: occupants.strays().map(|stray| StrayStatus::of(stray, &node)).collect(),
+                kept_for: None,
             }
         };
         let conditions = Conditions { settings, node: &node, holds: &holds, drained: &drained }.of_all();
         let devices: Vec<_> = conditions.into_iter().map(describe).collect();
-        shown.retain(|hold| !devices.iter().any(|device| hold.devices.contains(&device.uuid)));
+        let elsewhere =
+            shown.into_iter().filter(|(hold, _)| !devices.iter().any(|it| hold.record.has(&it.uuid)));
         Ok(Status {
             node: settings.node.clone(),
             simulated: node.simulated,
             driver: node.driver,
             error,
+            other_holds: elsewhere.map(|(_, status)| status).collect(),
+            users: totals::of_users(&devices, &waiting),
             devices,
-            other_holds: shown,
             waiting,
         })
     }
@@ -144,8 +209,9 @@ impl Status {
 impl HoldStatus {
     fn of(hold: &Hold) -> HoldStatus {
         let record = &hold.record;
+        let survivor = heir::survivor(hold);
         let (kind, name) = match &record.holder {
-            Holder::Command { program, .. } => ("command", program.as_str()),
+            Holder::Command { program, .. } => ("command", survivor.program_or(program)),
             Holder::Shell { program, .. } => ("shell", program.as_str()),
             Holder::Job(job) => ("job", job.name.as_str()),
             Holder::Newer => ("newer", "from a newer gpulock"),
@@ -162,20 +228,38 @@ impl HoldStatus {
             job: job.map(|job| job.number),
             task: job.and_then(|job| job.task),
             job_id: record.job().map(ToString::to_string),
-            name: name.to_owned(),
-            pid: heir::live_process(hold),
+            name: record.name.as_ref().map_or(name, |given| &given.text).to_owned(),
+            pid: survivor.pid(),
+            program: matches!(kind, "command" | "shell").then(|| name.to_owned()),
+            is_inherited: matches!(survivor, Survivor::Heir(_) | Survivor::UnseenHeir),
             liveness: hold.liveness,
             share: record.share,
             fraction: record.fraction(),
             inside: record.inside.last().map(|outer| outer.id.clone()),
+            enclosing: record.inside.iter().map(|outer| outer.id.clone()).collect(),
             since: record.since,
+            until: record.max_time.map(|limit| record.since.saturating_add(limit.as_secs())),
+            activity: HoldActivity::default(),
             devices: record.devices.iter().map(|device| device.uuid.clone()).collect(),
         }
     }
+}
 
-    /// "12" or "12.3"; empty for a hold that is no job's.
-    fn job_text(&self) -> String {
-        self.job_id.clone().unwrap_or_default()
+impl StrayStatus {
+    fn of(&Occupant { process, own, .. }: &Occupant, node: &Node) -> StrayStatus {
+        let index = |held: &HeldDevice| {
+            node.devices.iter().find(|it| it.uuid == held.uuid).map_or(held.index, |it| it.index)
+        };
+        StrayStatus {
+            pid: process.id.pid,
+            name: process.name.clone(),
+            user: process.uid.map(users::name),
+            uid: process.uid,
+            utilisation: process.utilisation_percent.map(ratio),
+            memory_used_mib: process.memory_mib,
+            hold: own.map(|hold| hold.record.id.clone()),
+            should_be_on: own.iter().flat_map(|hold| &hold.record.devices).map(index).collect(),
+        }
     }
 }
 
@@ -184,7 +268,10 @@ impl WaiterStatus {
         WaiterStatus {
             user: users::name(waiter.uid),
             uid: waiter.uid,
-            name: waiter.ticket.program,
+            name: waiter.ticket.name.map_or_else(|| waiter.ticket.program.clone(), |given| given.text),
+            program: waiter.ticket.program,
+            memory_mib: waiter.ticket.memory.map(|bytes| bytes >> 20),
+            max_time: waiter.ticket.max_time.map(|limit| limit.as_secs()),
             pid: waiter.ticket.pid,
             gpus: waiter.ticket.count,
             share: waiter.ticket.share,

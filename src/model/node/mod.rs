@@ -60,6 +60,11 @@ pub struct Device {
     /// Whether the card takes one process at a time: compute mode Exclusive_Process, without MPS.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_exclusive: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_used_mib: Option<u64>,
+    /// Sampled only for `status`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utilisation_percent: Option<u32>,
     /// Memory in use that no process in sight accounts for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unlisted_memory_mib: Option<u64>,
@@ -87,4 +92,8 @@ pub struct GpuProcess {
     /// Its `GPULOCK_HOLD`: empty if it has none, and `None` if its environment cannot be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold_variable: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utilisation_percent: Option<u32>,
 }

@@ -1,6 +1,8 @@
 use super::{Machine, each, nvml::Double};
+use crate::support::{Start, program_under_test};
 use serde_json::json;
 use std::fs;
+use std::process::Command;
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 
@@ -130,4 +132,26 @@ fn memory_of_processes_that_cannot_be_seen_is_unlisted() {
     // In a container this process is not listed either.
     let unlisted = if node["devices"][0]["processes"].is_null() { 60 } else { 50 };
     assert_eq!(each(&node, "unlisted_memory_mib"), json!([unlisted << 10, null]));
+}
+
+#[test]
+fn utilisation_is_read_when_asked_for_and_only_from_a_whole_card_that_is_awake() {
+    let machine = machine(&["", "", "", ""]);
+    let card = |bus: u32, file: &str, text| {
+        machine.write(&format!("sys/bus/pci/devices/0000:0{bus}:00.0/{file}"), text)
+    };
+    for bus in 1..=3 {
+        card(bus, "gpu_busy_percent", "87");
+        card(bus, "mem_info_vram_used", "3221225472");
+    }
+    card(2, "power/runtime_status", "suspended");
+    card(3, "current_compute_partition", "DPX");
+    assert_eq!(each(&machine.node(None), "utilisation_percent"), json!([null, null, null, null]));
+    let no_nvidia = Double::new("mixed");
+    let mut probe = Command::new(program_under_test("gpulock-probe"));
+    probe.arg("--utilisation").arg("--sysfs").arg(machine.0.path().join("sys"));
+    let probed = probe.arg("--library").arg(no_nvidia.set("node cards 0").library()).finish();
+    let node = serde_json::from_str(probed.ok()).unwrap();
+    assert_eq!(each(&node, "utilisation_percent"), json!([87, 0, null, null]));
+    assert_eq!(each(&node, "memory_used_mib"), json!([3072, 3072, null, null]));
 }

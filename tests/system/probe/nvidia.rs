@@ -17,7 +17,7 @@ fn describes_a_card() {
     let energy = node["devices"][4].as_object_mut().unwrap().remove("energy_mj").unwrap();
     let expected = json!({
         "index": 4, "uuid": Double::uuid(4), "vendor": "nvidia", "model": "NVIDIA A100-SXM4-80GB",
-        "memory_mib": 81920, "pci": "0000:1c:00.0", "file": "nvidia6", "numa": 1, "persistence_mode": true,
+        "memory_mib": 81920, "memory_used_mib": 0, "pci": "0000:1c:00.0", "file": "nvidia6", "numa": 1, "persistence_mode": true,
     });
     assert_eq!(node["devices"][4], expected);
     assert_eq!(node["devices"][0]["numa"], Value::Null);

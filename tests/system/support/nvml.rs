@@ -30,6 +30,7 @@ impl Double {
         double.put(LIBRARY, &built(release), 0o755);
         double.put("node", format!("node driver {release}.86.15\n{node}").as_bytes(), 0o644);
         double.put("inits", b"", 0o666);
+        double.put("utilisation-queries", b"", 0o666);
         double.put("topology-queries", b"", 0o666);
         double
     }
@@ -53,6 +54,10 @@ impl Double {
 
     pub fn topology_queries(&self) -> usize {
         self.read("topology-queries").lines().count()
+    }
+
+    pub fn utilisation_queries(&self) -> usize {
+        self.read("utilisation-queries").lines().count()
     }
 
     /// The UUID of a card that was given no other.

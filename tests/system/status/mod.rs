@@ -1,7 +1,11 @@
 //! `status` and `release`.
 
-use crate::support::{Running, Sandbox, Start, lacks};
+mod activity;
+mod terminal;
+
+use crate::support::{ALICE, BOB, Running, Sandbox, Start, lacks};
 use serde_json::json;
+use std::process::Command;
 
 const AWKWARD: &str = "a\"b\\c\n\x1b[2J\t";
 
@@ -90,6 +94,61 @@ fn watch_follows_holders_and_the_queue_and_ends_with_its_reader() {
     let waiter = node.wait_for("");
     assert!(shows(&format!("sh (pid {})", waiter.pid())));
     assert_eq!(node.sh("{ $G status --watch; echo $? >&2; } | head -n 1").finish().err, "0\n");
+}
+
+#[test]
+fn the_alert_fires_for_a_hold_that_was_idle_for_an_hour_and_for_no_other() {
+    if lacks(&["promtool"]) {
+        return;
+    }
+    let mut promtool = Command::new("sh");
+    promtool
+        .args(["-c", "promtool check rules packaging/alerts.yml && promtool test rules tests/alerts.yml"]);
+    promtool.current_dir(env!("CARGO_MANIFEST_DIR")).finish().ok();
+}
+
+#[test]
+fn a_name_and_a_time_limit_are_shown_for_holds_and_waiters() {
+    let node = Sandbox::new(1);
+    let (_holder, _) = node.hold("--name 'sweep 1' --max-time 1h");
+    let waiter = node.wait_for("--name sweep-2 --max-time 10m");
+    let status = node.status();
+    let (hold, waiting) = (&status["devices"][0]["holds"][0], &status["waiting"][0]);
+    assert_eq!(json!([hold["name"], hold["program"], waiting["name"]]), json!(["sweep 1", "sh", "sweep-2"]));
+    assert_eq!(hold["until"].as_u64().unwrap() - hold["since"].as_u64().unwrap(), 3600);
+    let table = node.gpulock("status").finish().out;
+    assert!(table.contains("sweep 1: sh (pid"), "{table}");
+    assert!(table.contains(&format!("10m00s  sweep-2: sh (pid {})", waiter.pid())), "{table}");
+}
+
+#[test]
+fn a_child_that_keeps_the_hold_goes_by_its_own_name_and_nobody_is_told_a_dead_pid() {
+    if lacks(&["root", "prlimit"]) {
+        return;
+    }
+    // The second child loses the mark, which is all that another user could know it by.
+    for child in ["cat", "prlimit --locks=unlimited cat"] {
+        let node = Sandbox::new(1);
+        let script = format!("run -- sh -c 'exec 3<&0; {child} <&3 & echo $$ $!'");
+        let mut parent = node.gpulock(&script).user(ALICE).start();
+        let pids = parent.line();
+        let (dead, live) = pids.split_once(' ').unwrap();
+        parent.send("the child has started");
+        parent.line();
+        parent.wait();
+        for viewer in [ALICE, BOB] {
+            let is_seen = viewer == ALICE || child == "cat";
+            let expected = if is_seen { format!("cat (pid {live})") } else { "child of sh".into() };
+            let table = node.gpulock("status").user(viewer).finish().out;
+            let refusal = node.holder("--no-wait").user(viewer).finish().err;
+            for text in [table, refusal] {
+                assert!(
+                    text.contains(&expected) && !text.contains(&format!("pid {dead}")),
+                    "{viewer}: {text}"
+                );
+            }
+        }
+    }
 }
 
 #[test]
