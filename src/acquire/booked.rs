@@ -46,7 +46,7 @@ pub fn take(
             wait::ready(&[], Instant::now() + LOOK_EVERY)?;
             node = if node.simulated || request.is_for_nothing() { node } else { source.load()? };
         } else {
-            let obstacles = survey.obstacles(|hold| hold.record.holder.to_string());
+            let obstacles = survey.obstacles(Hold::holder_in_words);
             return Err(shortage(request, began.elapsed(), &obstacles.join("; ")));
         }
     }

@@ -73,10 +73,9 @@ pub fn describe(hold: &Hold) -> String {
         (Holder::Command { program, .. }, Some(pid)) => {
             format!("{} (pid {pid})", survivor.program_or(program))
         }
-        (Holder::Command { program, .. }, None) if matches!(survivor, Survivor::UnseenHeir) => {
-            format!("child of {program}")
+        (Holder::Command { program, .. }, None) if matches!(survivor, Survivor::Unseen) => {
+            format!("{program}, which cannot be seen from here")
         }
-        (Holder::Command { program, .. }, None) => format!("{program}, which cannot be seen from here"),
         (Holder::Shell { program, .. }, Some(pid)) => format!("shell {program} (pid {pid})"),
         (holder @ Holder::Shell { .. }, None) => {
             format!(
@@ -84,6 +83,6 @@ pub fn describe(hold: &Hold) -> String {
                 hold.record.id
             )
         }
-        (holder, _) => holder.to_string(),
+        _ => hold.holder_in_words(),
     }
 }

@@ -90,6 +90,16 @@ impl Hold {
         self.vouched_job().map_or(self.writer(), |job| job.owner)
     }
 
+    /// Gives no pid for a command that has ended, and whose child keeps the hold.
+    pub fn holder_in_words(&self) -> String {
+        match &self.record.holder {
+            Holder::Command { process, program } if process.liveness() == Liveness::Dead => {
+                format!("child of {program}")
+            }
+            holder => holder.to_string(),
+        }
+    }
+
     pub fn user(&self) -> String {
         self.vouched_job().map_or_else(|| users::name(self.writer()), user_of)
     }

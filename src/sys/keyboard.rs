@@ -78,8 +78,11 @@ fn restore_before(signal: Signal) {
         // SAFETY: `raise` touches no memory. The handler has been reset, so now the signal has its usual effect.
         unsafe { libc::raise(signal) };
     }
-    let action =
-        SigAction::new(SigHandler::Handler(restore_and_repeat), SaFlags::SA_RESETHAND, SigSet::empty());
+    let action = SigAction::new(
+        SigHandler::Handler(restore_and_repeat),
+        SaFlags::SA_RESETHAND | SaFlags::SA_RESTART,
+        SigSet::empty(),
+    );
     // SAFETY: the handler makes only calls that are safe in one, and an earlier action is put back unchanged.
     unsafe {
         // A signal that is ignored, as under `nohup`, stays so.

@@ -136,6 +136,9 @@ fn a_child_that_keeps_the_hold_goes_by_its_own_name_and_nobody_is_told_a_dead_pi
         parent.send("the child has started");
         parent.line();
         parent.wait();
+        node.set("job_wait = '0s'");
+        let to_a_job = node.root_hook("prolog", 1, 1).finish().err + &node.told_to_job(1);
+        assert!(to_a_job.contains("child of sh") && !to_a_job.contains("pid"), "{to_a_job}");
         for viewer in [ALICE, BOB] {
             let is_seen = viewer == ALICE || child == "cat";
             let expected = if is_seen { format!("cat (pid {live})") } else { "child of sh".into() };
