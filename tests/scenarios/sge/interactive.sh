@@ -51,7 +51,8 @@ END
     as-user alice qrsh -now n -l gpu=1 -noshell "$shared/with-interpreter" 'a b' "\$HOME" </dev/null
     # A parallel job's task has a shell or none by its own option, not by the job's.
     for way in y n; do
-        as-user alice qsub -sync y -j y -o "$shared/$1-tasks" -pe mpi 2 -b y -shell $way "$shared/tasks" >/dev/null
+        submit alice -o "$shared/$1-tasks" -pe mpi 2 -b y -shell $way "$shared/tasks" >/dev/null
+        eventually no_jobs
     done
     cat "$shared/$1-tasks"
 }
