@@ -4,16 +4,17 @@ use super::attempt::{Attempt, Outcome};
 use super::conditions::Conditions;
 use super::in_turn::Applicant;
 use super::survey::Survey;
-use super::{AcquireError, Grant, NewHold};
+use super::wait_reason::{self, WaitReason};
+use super::{AcquireError, Grant, NewHold, fairness};
 use crate::device::drain::Drained;
 use crate::model::record::{Holder, Record};
+use crate::model::request::{Count, Request};
 use crate::model::scope::{self, Scope};
-use crate::model::state::OutsideUse;
-use crate::model::turn::{DeviceList, Ticket, Turn, WaiterState};
-use crate::model::{node::Node, request::Request, share::Share};
+use crate::model::turn::{Ticket, Turn, WaiterState};
+use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
 use crate::pool::queue::{self, Place};
 use crate::pool::{self, Side, heir, hold::Hold, store::Writable, watch::Watch};
-use crate::sys::{self, dir::Dir, process::Pid, users};
+use crate::sys::{self, dir::Dir, process::Pid};
 use std::time::{Duration, Instant};
 
 pub struct InLine<'a> {
@@ -22,9 +23,8 @@ pub struct InLine<'a> {
     /// that a request never drifts into a hold that it was not made in.
     scope: Option<Option<Scope>>,
     place: Place,
-    /// From the moment that it first joins the queue.
-    ticket: Option<Ticket>,
-    is_stalled: bool,
+    /// When it first joined the queue.
+    arrival: Option<Duration>,
     /// What the last survey found that it could use, before yielding to anybody.
     turn: Option<Turn>,
     /// The holds of the last look, until the next sleep.
@@ -40,15 +40,8 @@ impl<'a> InLine<'a> {
     /// Joins a line that exists already. The mutex is kept only for making the ticket,
     /// so that a burst of arrivals does not hold up the head.
     pub fn arrive(applicant: &'a Applicant, node: &Node) -> Result<InLine<'a>, AcquireError> {
-        let mut line = InLine {
-            applicant,
-            scope: None,
-            place: Place::default(),
-            ticket: None,
-            is_stalled: false,
-            turn: None,
-            seen: None,
-        };
+        let mut line =
+            InLine { applicant, scope: None, place: Place::default(), arrival: None, turn: None, seen: None };
         let Applicant { settings, request, new, .. } = applicant;
         if !line.may_wait() || request.is_for_nothing() {
             return Ok(line);
@@ -59,11 +52,10 @@ impl<'a> InLine<'a> {
         }
         let holds = pool::all_holds(settings)?;
         if !holds.iter().any(|hold| new.is_answered_by(hold, settings)) {
-            line.survey(node, &holds, |line, survey| {
+            line.survey(node, &holds, applicant.inherited, |line, survey| {
                 let _mutex = store.mutex(&|| {})?;
                 line.join(&store.0.dir, node, survey)
             })?;
-            line.place.look_ahead()?;
             line.seen = Some(holds);
         }
         Ok(line)
@@ -74,7 +66,7 @@ impl<'a> InLine<'a> {
     }
 
     pub fn has_joined(&self) -> bool {
-        self.ticket.is_some()
+        self.arrival.is_some()
     }
 
     pub fn stamp(&self) {
@@ -82,9 +74,7 @@ impl<'a> InLine<'a> {
     }
 
     pub fn set_stalled(&mut self, is_stalled: bool) {
-        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
-            self.place.set_stalled(is_stalled);
-        }
+        self.place.set_state(if is_stalled { WaiterState::Stalled } else { WaiterState::Waiting });
     }
 
     /// True if an event ended the sleep.
@@ -97,14 +87,15 @@ impl<'a> InLine<'a> {
 
     /// While earlier waiters leave too little, there is no need to look at the pools at all.
     pub fn tickets_in_the_way(&mut self) -> Result<Option<Watch>, AcquireError> {
-        let Some(mut turn) = self.turn.clone().filter(|_| self.place.has_ticket()) else { return Ok(None) };
-        let blockers = self.place.yield_ahead(&mut turn)?;
-        if turn.has_come() {
+        let Some(turn) = self.turn.as_ref().filter(|_| self.place.has_ticket()) else { return Ok(None) };
+        let outlook = self.place.look(turn, false)?;
+        // At the front, it has to know whether it is limited, since then it must block nobody.
+        let may_be_limited = self.applicant.settings.max_gpus_per_user.is_some();
+        if outlook.could_pass || (!outlook.is_behind_own && (outlook.turn.has_come() || may_be_limited)) {
             return Ok(None);
         }
-        // It yields to a stalled waiter only if it needs at least as much, and then it is stalled too.
-        self.set_stalled(blockers.iter().any(|waiter| waiter.state == WaiterState::Stalled));
-        Ok(Some(blockers.into_iter().map(|waiter| waiter.lifeline).collect()))
+        self.set_stalled(outlook.is_stalled);
+        Ok(Some(outlook.watch))
     }
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
@@ -115,7 +106,7 @@ impl<'a> InLine<'a> {
             if let Some(Some(scope)) = &mut self.scope {
                 scope.leave_ended(|id| holds.iter().any(|hold| hold.record.id == id));
             }
-            self.survey(node, holds, |line, survey| {
+            self.survey(node, holds, self.applicant.inherited, |line, survey| {
                 sees_memory = survey.sees_unexplained_memory();
                 line.decide(pool, node, survey, &mut watch)
             })
@@ -124,7 +115,6 @@ impl<'a> InLine<'a> {
             Outcome::Granted(grant) => Ok(Answer::Granted(grant)),
             Outcome::Declined(holds) => {
                 self.seen = Some(holds);
-                self.set_stalled(false);
                 Ok(Answer::Blocked { watch, sees_memory })
             }
         }
@@ -138,25 +128,32 @@ impl<'a> InLine<'a> {
         survey: &Survey,
         watch: &mut Watch,
     ) -> Result<Option<Record>, AcquireError> {
-        let is_current = |ticket: &Ticket| ticket.level.as_deref() == survey.new.level();
-        match &self.ticket {
-            None => self.place = Place::at_the_end(pool)?,
-            Some(ticket) if is_current(ticket) && self.place.has_ticket() => {}
-            // The hold around it has ended, or the pool was replaced.
-            Some(_) => self.join(pool, node, survey).and_then(|()| Ok(self.place.look_ahead()?))?,
+        if survey.request.is_for_nothing() {
+            return survey.choose(|_| true);
         }
-        let mut turn = self.turn.insert(turn_of(node, survey)).clone();
-        let blockers = self.place.yield_ahead(&mut turn)?;
-        if let Some(record) = survey.choose(|position| turn.is_open(position))? {
+        let is_current = |turn: &Turn| turn.ticket.level.as_deref() == survey.new.level();
+        if !self.has_joined() {
+            self.place = Place::at_the_end(pool)?;
+        } else if !self.turn.as_ref().is_some_and(is_current) || !self.place.has_ticket() {
+            // The hold around it has ended, or the pool was replaced.
+            self.join(pool, node, survey)?;
+        }
+        let turn = self.turn.insert(self.turn_of(node, survey)).clone();
+        let mut outlook = self.place.look(&turn, true)?;
+        let is_limited = fairness::is_limited(survey, &turn, &outlook.ahead);
+        if !is_limited && let Some(record) = fairness::take_or_pass(survey, &turn, &outlook)? {
             return Ok(Some(record));
         }
         if self.may_wait() && !self.has_joined() {
             self.join(pool, node, survey)?;
-            self.place.look_ahead()?;
+            outlook = self.place.look(&self.turn_of(node, survey), true)?;
         }
-        *watch = blockers.into_iter().map(|waiter| waiter.lifeline).collect();
-        // Only the head of the line watches the holders.
-        if turn.has_come() {
+        self.place.set_state(if is_limited { WaiterState::Limited } else { WaiterState::Waiting });
+        *watch = outlook.watch;
+        if is_limited {
+            fairness::own_holds(survey).for_each(|hold| watch.add_hold(hold));
+        } else if outlook.could_pass || (outlook.turn.has_come() && !outlook.is_behind_own) {
+            // Only the head of the line watches the holders.
             survey.holds_in_the_way().into_iter().for_each(|hold| watch.add_hold(hold));
             for (_, usage) in survey.busy() {
                 let OutsideUse::Processes(processes) = usage else { continue };
@@ -168,25 +165,33 @@ impl<'a> InLine<'a> {
 
     /// Takes a ticket. A waiter that had one keeps its time of arrival.
     fn join(&mut self, pool: &Dir, node: &Node, survey: &Survey) -> Result<(), AcquireError> {
+        let turn = self.turn_of(node, survey);
+        self.place.join(pool, &turn.ticket)?;
+        (self.arrival, self.turn) = (Some(turn.ticket.arrival), Some(turn));
+        Ok(())
+    }
+
+    fn turn_of(&self, node: &Node, survey: &Survey) -> Turn {
+        let Survey { request, candidates, choice, new, .. } = survey;
         let ticket = Ticket {
-            arrival: self.ticket.as_ref().map_or_else(sys::uptime, |earlier| earlier.arrival),
-            level: survey.new.level().map(String::from),
-            devices: DeviceList::new(node, &survey.candidates),
+            arrival: self.arrival.unwrap_or_else(sys::uptime),
+            front_since: None,
+            level: new.level().map(String::from),
+            devices: DeviceList::new(node, candidates),
             pid: std::process::id() as Pid,
-            count: survey.choice.count,
-            share: survey.request.share,
-            name: survey.request.name.clone(),
-            max_time: survey.request.max_time,
-            memory: survey.request.memory,
-            program: match &survey.new.holder {
+            count: choice.count,
+            spare: Some(if request.count == Count::All { 0 } else { candidates.len() - choice.count }),
+            share: request.share,
+            memory: request.memory,
+            ignores_busy: request.ignore_busy,
+            max_time: request.max_time,
+            program: match &new.holder {
                 Holder::Command { program, .. } | Holder::Shell { program, .. } => program.clone(),
                 other => other.to_string(),
             },
+            name: request.name.clone(),
         };
-        self.place = Place::default();
-        self.place = Place::join(pool, &ticket)?;
-        (self.ticket, self.turn, self.is_stalled) = (Some(ticket), Some(turn_of(node, survey)), false);
-        Ok(())
+        Turn::new(node, candidates, ticket, sys::uid(), self.applicant.settings.pass_limit)
     }
 
     /// Calls `then` with a survey of the request as it stands inside its scope.
@@ -194,9 +199,10 @@ impl<'a> InLine<'a> {
         &mut self,
         node: &Node,
         holds: &[Hold],
+        inherited: &Variables,
         then: impl FnOnce(&mut Self, &Survey) -> Result<T, AcquireError>,
     ) -> Result<T, AcquireError> {
-        let Applicant { settings, request, new, inherited, find_enclosing, .. } = self.applicant;
+        let Applicant { settings, request, new, find_enclosing, .. } = self.applicant;
         let scope = self
             .scope
             .get_or_insert_with(|| find_enclosing(holds).map(|it| Scope::inside(&it.record)))
@@ -205,47 +211,46 @@ impl<'a> InLine<'a> {
         let new = NewHold { inside: scope.map(|it| it.lineage.clone()).unwrap_or_default(), ..new.clone() };
         let request = Request {
             share: scope.map_or(request.share, |it| it.scaled(request.share)),
+            enclosing_part: scope.map_or(1.0, Scope::part),
             ..(*request).clone()
         };
         let drained = Drained::unless_needless(settings, &request)?;
         let conditions = Conditions { settings, node, holds, drained: &drained };
-        then(self, &Survey::new(&conditions, &request, &new, limits)?)
+        then(self, &fairness::within_user_limit(Survey::new(&conditions, &request, &new, limits)?)?)
     }
 
-    /// Who holds the devices, and who is ahead.
-    pub fn explain(&mut self, node: &Node) -> String {
-        let holds = self.seen.take().unwrap_or_else(|| {
-            let _ = self.place.look_ahead();
-            pool::all_holds(self.applicant.settings).unwrap_or_default()
-        });
-        let obstacles = |_: &mut Self, survey: &Survey| {
-            Ok([survey.obstacles(heir::describe), nesting_hint(survey)].concat())
+    /// Who holds the devices, who is ahead, and what the user could do about it.
+    pub fn explain(&mut self, node: &Node) -> WaitReason {
+        let Applicant { settings, inherited, .. } = *self.applicant;
+        let holds = self.seen.take().unwrap_or_else(|| pool::all_holds(settings).unwrap_or_default());
+        let describe = |line: &mut Self, survey: &Survey| {
+            let turn = line.turn_of(node, survey);
+            let (ahead, count) = line.place.ahead(&turn)?;
+            let rivals: Vec<_> = ahead.iter().filter(|it| turn.competes_with(&it.ticket)).collect();
+            let last = line.place.predecessor().or(rivals.last().copied());
+            let is_limited = fairness::is_limited(survey, &turn, &ahead);
+            let hint = match settings.max_gpus_per_user.filter(|_| is_limited) {
+                Some(most) => {
+                    Some(format!("max_gpus_per_user is {most}, so one of your holds must end first"))
+                }
+                None => wait_reason::passing_hint(survey, &turn, &ahead, settings.pass_limit),
+            };
+            let reason = WaitReason {
+                ahead: last.map(|last| (count, wait_reason::describe(last))),
+                hints: hint.into_iter().collect(),
+                obstacles: [survey.obstacles(heir::describe), wait_reason::nesting_hint(survey)].concat(),
+            };
+            Ok((reason, survey.candidates.clone()))
         };
-        let mut phrases =
-            self.survey(node, &holds, obstacles).unwrap_or_else(|error| vec![error.to_string()]);
-        if let Some((count, nearest)) = self.turn.as_ref().and_then(|turn| self.place.competitors(turn)) {
-            let last = if count > 1 { "the last is " } else { "" };
-            let Ticket { program, pid, .. } = nearest.ticket;
-            phrases
-                .push(format!("{count} ahead: {last}{}'s {program} (pid {pid})", users::name(nearest.uid)));
+        let (mut reason, candidates) = match self.survey(node, &holds, inherited, describe) {
+            Ok(described) => described,
+            Err(error) => return WaitReason::trouble(error.to_string()),
+        };
+        if candidates.len() < node.devices.len() {
+            let hint =
+                |_: &mut Self, wider: &Survey| Ok(wait_reason::list_hint(wider, &candidates, inherited));
+            reason.hints.splice(..0, self.survey(node, &holds, &Variables::new(), hint).ok().flatten());
         }
-        phrases.join("; ")
+        reason
     }
-}
-
-fn turn_of(node: &Node, survey: &Survey) -> Turn {
-    Turn::new(node, &survey.candidates, survey.choice.count, survey.new.level())
-}
-
-/// From a sandbox that a server started, a request cannot tell that it was meant to divide its user's hold.
-fn nesting_hint(survey: &Survey) -> Vec<String> {
-    let may_be_around = |hold: &&Hold| {
-        let is_out_of_sight = hold.record.holder.process().is_none_or(|it| !it.is_in_our_namespace());
-        hold.owner() == sys::uid()
-            && hold.record.share == Share::WHOLE
-            && hold.record.inside.is_empty()
-            && is_out_of_sight
-    };
-    let hint = |hold: &Hold| format!("to divide your own hold, pass GPULOCK_HOLD={} in", hold.record.id);
-    survey.holds_in_the_way().into_iter().find(may_be_around).map(hint).into_iter().collect()
 }

@@ -1,6 +1,7 @@
 //! Takes devices for a command or a shell, which waits in the queue for them.
 
 use super::in_line::{Answer, InLine};
+use super::wait_reason::WaitReason;
 use super::{AcquireError, Grant, NewHold, device_source, shortage};
 use crate::device::{Known, Source};
 use crate::model::{node::Node, request::Request, variables::Variables};
@@ -23,9 +24,9 @@ pub struct Applicant<'a> {
     pub patience: Option<Duration>,
 }
 
-/// Shows a user why a request waits. It calls `message` only if it is going to show it.
+/// Shows a user why a request waits. It calls `reason` only if it is going to show it.
 pub trait Notice {
-    fn show(&mut self, is_news: bool, message: &mut dyn FnMut() -> String);
+    fn show(&mut self, request: &Request, is_news: bool, reason: &mut dyn FnMut() -> WaitReason);
 }
 
 /// Takes devices of `node`, all or none. Also returns the node as last seen.
@@ -57,12 +58,12 @@ pub fn take(
             },
         };
         let (has_joined, is_news) = (line.has_joined(), trouble.is_some() && trouble != earlier_trouble);
-        let mut explain = || trouble.clone().unwrap_or_else(|| line.explain(&sample.node));
+        let mut explain = || trouble.clone().map_or_else(|| line.explain(&sample.node), WaitReason::trouble);
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Err(shortage(request, began.elapsed(), &explain()));
+            return Err(shortage(request, began.elapsed(), &explain().to_string()));
         }
         if has_joined {
-            notice.show(is_news, &mut || format!("waiting for {request}: {}", explain()));
+            notice.show(request, is_news, &mut explain);
         }
         was_woken = line.sleep(&watch, deadline);
         if !was_woken && new.holder.process().is_some_and(|it| it.liveness() == Liveness::Dead) {

@@ -7,9 +7,11 @@ pub mod attempt;
 pub mod booked;
 pub mod busy;
 pub mod conditions;
+mod fairness;
 mod in_line;
 pub mod in_turn;
 pub mod survey;
+pub mod wait_reason;
 
 use crate::device::{DeviceError, Source};
 use crate::model::record::{Enclosing, Holder, Record};

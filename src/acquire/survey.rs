@@ -20,10 +20,10 @@ use std::collections::HashSet;
 const FEW_HOLDS: usize = 4;
 
 pub struct Survey<'a> {
-    conditions: &'a Conditions<'a>,
+    pub(super) conditions: &'a Conditions<'a>,
     pub request: &'a Request,
     pub new: &'a NewHold,
-    ledger: Ledger<'a>,
+    pub(super) ledger: Ledger<'a>,
     /// The positions of the devices that the request may get, whatever their state.
     pub candidates: Vec<usize>,
     pub choice: Choice<'a>,
@@ -70,11 +70,14 @@ impl<'a> Survey<'a> {
             energy_mj: device.energy_mj.filter(|_| is_accounted),
         };
         let devices = positions.iter().map(|&at| held(&node.devices[at])).collect();
+        let smallest = positions.iter().map(|&at| &node.devices[at]).min_by_key(|it| it.memory_mib);
+        let share = smallest.map_or(self.request.share, |device| self.request.share_on(device));
         let (since, variables) = match renews {
             Some(earlier) => (earlier.since, earlier.variables),
             None => {
                 let variables = variables::granting(node, &positions, &id, style, device::has_amd_driver);
-                (sys::unix_time(), [device::apptainer::with_env_file(variables), notes].concat())
+                let sizes = variables::sizing(node, &positions, share.as_f64() * self.request.enclosing_part);
+                (sys::unix_time(), [device::apptainer::with_env_file(variables), sizes, notes].concat())
             }
         };
         Ok(Some(Record {
@@ -83,11 +86,12 @@ impl<'a> Survey<'a> {
             since,
             holder,
             devices,
-            share: self.request.share,
+            share,
             inside,
             variables,
             name: self.request.name.clone(),
             max_time: self.request.max_time,
+            passed: None,
         }))
     }
 

@@ -213,7 +213,7 @@ pub struct RequestOptions {
     #[arg(long)]
     pub share: Option<Share>,
     /// Take only this much memory of each GPU, such as 10G, on the smallest cards that have room
-    #[arg(long, value_name = "SIZE", value_parser = size, conflicts_with = "share")]
+    #[arg(long, value_name = "SIZE", value_parser = some_memory, conflicts_with = "share")]
     memory: Option<u64>,
     /// Choose among these GPUs, such as 0,2-3; UUIDs work too
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -278,6 +278,10 @@ fn count(text: &str) -> Result<Count, &'static str> {
 
 fn time_limit(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|it| !it.is_zero()).ok_or("give a time above zero, such as 10m".into())
+}
+
+fn some_memory(text: &str) -> Result<u64, &'static str> {
+    Some(size(text)?).filter(|&bytes| bytes > 0).ok_or("give a size above zero; for no GPU, use --gpus 0")
 }
 
 /// G is 10⁹ and Gi is 2³⁰. Cards report a little less than they are sold as, so `80G` finds an 80 GB card.

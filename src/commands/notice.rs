@@ -1,6 +1,7 @@
 //! Tells a waiting user why: once and when something fails, or on a terminal in one line that stays current.
 
-use crate::acquire::in_turn::Notice;
+use crate::acquire::{in_turn::Notice, wait_reason::WaitReason};
+use crate::model::request::Request;
 use crate::sys::terminal;
 use crate::text::{printable, say};
 use std::io::Write;
@@ -14,11 +15,11 @@ pub struct WaitLine {
 }
 
 impl Notice for WaitLine {
-    fn show(&mut self, is_news: bool, message: &mut dyn FnMut() -> String) {
+    fn show(&mut self, request: &Request, is_news: bool, reason: &mut dyn FnMut() -> WaitReason) {
         if self.has_spoken && !self.is_on_screen && !is_news {
             return;
         }
-        let message = &message();
+        let message = &reason().while_waiting(request);
         // A background job must not rewrite the line that the user is typing on.
         let size = terminal::size(std::io::stderr()).filter(|_| terminal::is_in_foreground());
         match size {

@@ -62,6 +62,11 @@ impl<'a> Ledger<'a> {
         others.fold(Load::IDLE, |load, (_, share)| load.plus(*share))
     }
 
+    /// How many whole devices all the shares come to.
+    pub fn total(&self) -> f64 {
+        self.shares.values().map(|share| share.as_f64()).sum()
+    }
+
     fn on(&self, uuid: &'a str) -> impl Iterator<Item = (&(&'a str, &'a str), &Share)> {
         self.shares.range((uuid, "")..).take_while(move |((device, _), _)| *device == uuid)
     }

@@ -2,10 +2,13 @@
 
 pub mod booking;
 pub mod choice;
+pub mod device_list;
 pub mod fault;
 pub mod ledger;
+pub mod memory;
 pub mod name;
 pub mod node;
+pub mod passing;
 pub mod placement;
 pub mod record;
 pub mod request;

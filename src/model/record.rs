@@ -27,6 +27,8 @@ pub struct Record {
     pub name: Option<RequestName>,
     /// The command is stopped this long after `since`.
     pub max_time: Option<Duration>,
+    /// When it passed those who were waiting, if it did, on the uptime clock.
+    pub passed: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! What is asked of a node, and which of its devices could ever give it.
 
+use super::memory;
 use super::name::RequestName;
-use super::node::Node;
+use super::node::{Device, Node};
 use super::placement::Sharing;
 use super::share::Share;
 use crate::text::{gpus, join};
@@ -29,6 +30,8 @@ pub struct Request {
     pub share: Share,
     /// Bytes of each device. It stands in for `share`, which then depends on the card.
     pub memory: Option<u64>,
+    /// The part of each device that the holds around it leave.
+    pub enclosing_part: f64,
     pub sharing: Sharing,
     pub cpus: Cpus,
     /// Indices, ranges of them, UUIDs; empty for any device.
@@ -68,6 +71,7 @@ impl Request {
             count: Count::Exactly(count),
             share: Share::WHOLE,
             memory: None,
+            enclosing_part: 1.0,
             sharing: Sharing::Spread,
             cpus: Cpus::Inherited,
             only: Vec::new(),
@@ -107,6 +111,12 @@ impl Request {
         if let Count::Exactly(count) = self.count { count } else { 1 }
     }
 
+    /// What it takes of `device`.
+    pub fn share_on(&self, device: &Device) -> Share {
+        let for_memory = |bytes| memory::share(bytes, device, self.enclosing_part).unwrap_or(Share::WHOLE);
+        self.memory.map_or(self.share, for_memory)
+    }
+
     /// The positions of the devices that it may get, or why there will never be enough.
     pub fn candidates(
         &self,
@@ -143,12 +153,13 @@ impl Request {
         if let Some(model) = &self.model {
             limits.push(Limit::new("--model", node, |at| node.devices[at].matches_model(model)));
         }
-        if let Some(bytes) = self.min_memory {
-            let memory = |at: usize| node.devices[at].memory_mib;
-            let unknown = "--min-memory, where the driver gives no memory size and so it is unknown,";
-            limits.push(Limit::new(unknown, node, |at| memory(at).is_some()));
-            let is_enough = |mib: u64| mib.saturating_mul(1 << 20) >= bytes;
-            limits.push(Limit::new("--min-memory", node, |at| memory(at).is_some_and(is_enough)));
+        let sizes = [("--min-memory", self.min_memory, 1.0), ("--memory", self.memory, self.enclosing_part)];
+        for (option, bytes, part) in sizes {
+            let Some(bytes) = bytes else { continue };
+            let unknown = format!("{option}, where the driver gives no memory size and so it is unknown,");
+            limits.push(Limit::new(unknown, node, |at| node.devices[at].memory_mib.is_some()));
+            let name = if part < 1.0 { format!("{option} inside that hold's share") } else { option.into() };
+            limits.push(Limit::new(name, node, |at| memory::share(bytes, &node.devices[at], part).is_some()));
         }
         if self.is_for_several_processes {
             let name = "compute mode Exclusive_Process, in which ranks cannot share a GPU,";
@@ -160,7 +171,9 @@ impl Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if self.share != Share::WHOLE {
+        if let Some(bytes) = self.memory {
+            write!(out, "{} MiB of ", memory::in_mib(bytes))?;
+        } else if self.share != Share::WHOLE {
             write!(out, "{} of ", self.share)?;
         }
         match self.count {

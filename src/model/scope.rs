@@ -30,6 +30,11 @@ impl Scope {
         }
     }
 
+    /// The part of each device that the holds which still live come to.
+    pub fn part(&self) -> f64 {
+        self.lineage.iter().map(|it| it.share.as_f64()).product()
+    }
+
     /// What `share` of the original hold comes to, in the hold or on the device that is now divided.
     pub fn scaled(&self, share: Share) -> Share {
         self.ended.iter().fold(share, |part, outer| part.of(*outer))

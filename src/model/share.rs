@@ -16,7 +16,7 @@ pub struct Share {
 pub struct InvalidShare;
 
 impl Share {
-    const FINEST: u32 = 1_000_000;
+    pub const FINEST: u32 = 1_000_000;
     const LARGEST_SIMPLE_DENOMINATOR: u32 = 1024;
     pub const WHOLE: Share = Share { numerator: 1, denominator: 1 };
     pub const LEAST: Share = Share { numerator: 1, denominator: Self::FINEST };

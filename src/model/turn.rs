@@ -1,34 +1,38 @@
-//! Whose turn it is: first come, first served among those who compete for a device.
+//! Whose turn it is.
+//!
+//! The queue has a front, which is served in order, and a backlog for each user. A request stays in the
+//! backlog while an earlier one of its user wants all the same devices, and then joins the end of the front.
+//! So users take turns, and since nobody ever joins the front ahead of another, nobody starves.
 
+use super::device_list::{DeviceList, TaggedDevice};
 use super::name::RequestName;
 use super::node::Node;
 use super::share::Share;
-use crate::sys::process::Pid;
-use std::hash::Hasher;
+use crate::sys::{open_files::FileId, process::Pid};
+use std::collections::HashMap;
 use std::time::Duration;
-
-const ALPHABET: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
-const TAG_LENGTH: usize = 5;
-/// A list has to fit in a file name.
-const MOST_TAGS: usize = 24;
-const LONGEST_BITMAP: usize = 120;
 
 /// What a waiter tells those behind it.
 #[derive(Clone)]
 pub struct Ticket {
     /// On the uptime clock.
     pub arrival: Duration,
+    /// When it joined the front. `None` in the backlog.
+    pub front_since: Option<Duration>,
     /// The id of the hold that it wants a part of.
     pub level: Option<String>,
     pub devices: DeviceList,
     pub pid: Pid,
     pub count: usize,
+    /// How many of `devices` it can do without. Release 0.1.0 does not say, and so is never passed.
+    pub spare: Option<usize>,
     pub share: Share,
-    pub program: String,
-    pub name: Option<RequestName>,
-    pub max_time: Option<Duration>,
     /// Bytes of each device, if it asked for memory and not for a share.
     pub memory: Option<u64>,
+    pub ignores_busy: bool,
+    pub max_time: Option<Duration>,
+    pub program: String,
+    pub name: Option<RequestName>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,129 +42,150 @@ pub enum WaiterState {
     Stopped,
     /// Too few of its devices are in service.
     Stalled,
-}
-
-/// The devices that a waiter would take, in one of three forms:
-///
-/// - `TAGS`: these.
-/// - `-TAGS`: all but these.
-/// - `-=NODE` and a bitmap: those at the positions of the set bits, where `NODE` is a tag of the whole list.
-///
-/// Where a list is unclear a device counts as wanted, which only makes two waiters compete.
-#[derive(Clone)]
-pub struct DeviceList(pub String);
-
-/// A short stand-in for one UUID, or for a list of them.
-fn tag<'a>(uuids: impl IntoIterator<Item = &'a String>) -> String {
-    let mut hasher = fnv::FnvHasher::default();
-    uuids.into_iter().for_each(|uuid| hasher.write(uuid.as_bytes()));
-    let hash = hasher.finish() ^ (hasher.finish() >> 32);
-    (0..TAG_LENGTH).map(|place| char::from(ALPHABET[(hash >> (5 * place)) as usize % 32])).collect()
-}
-
-fn node_tag(node: &Node) -> String {
-    tag(node.devices.iter().map(|device| &device.uuid))
-}
-
-impl DeviceList {
-    /// `wanted` has positions in ascending order.
-    pub fn new(node: &Node, wanted: &[usize]) -> DeviceList {
-        let is_wanted = |at: usize| wanted.binary_search(&at).is_ok();
-        let tags = |are_wanted: bool| -> String {
-            let listed = node.devices.iter().enumerate().filter(|(at, _)| is_wanted(*at) == are_wanted);
-            listed.map(|(_, device)| tag([&device.uuid])).collect()
-        };
-        DeviceList(if wanted.len() <= MOST_TAGS {
-            tags(true)
-        } else if node.devices.len() - wanted.len() <= MOST_TAGS {
-            format!("-{}", tags(false))
-        } else {
-            let bits = |digit: usize| {
-                (0..5).map(|bit| usize::from(is_wanted(digit * 5 + bit)) << bit).sum::<usize>()
-            };
-            let digits = (0..node.devices.len().div_ceil(5)).take(LONGEST_BITMAP);
-            let bitmap: String = digits.map(|digit| char::from(ALPHABET[bits(digit)])).collect();
-            format!("-={}{bitmap}", node_tag(node))
-        })
-    }
-
-    fn has(&self, device: &WantedDevice, node_tag: &str) -> bool {
-        let lists = |tags: &str| tags.as_bytes().chunks(TAG_LENGTH).any(|it| it == device.tag.as_bytes());
-        if let Some(rest) = self.0.strip_prefix("-=") {
-            let digit =
-                rest.strip_prefix(node_tag).and_then(|bitmap| bitmap.chars().nth(device.position / 5));
-            return digit
-                .and_then(|it| it.to_digit(32))
-                .is_none_or(|bits| bits >> (device.position % 5) & 1 == 1);
-        }
-        self.0.strip_prefix('-').map_or_else(|| lists(&self.0), |tags| !lists(tags))
-    }
+    /// Its user has as much as `max_gpus_per_user` allows.
+    Limited,
 }
 
 #[derive(Clone)]
-struct WantedDevice {
-    position: usize,
-    tag: String,
-    /// Whether no waiter ahead wants it.
-    is_open: bool,
+pub struct Waiter {
+    pub ticket: Ticket,
+    pub uid: u32,
+    pub state: WaiterState,
+    /// Its ticket, which its process has open for writing. That is in `queue/`, or in a folder inside it.
+    pub file: FileId,
+}
+
+/// Sorts waiters as they will be served if all want the same devices: the front, and then in rounds
+/// the next of each user's backlog.
+pub fn sort_for_service(waiters: &mut Vec<Waiter>) {
+    waiters.sort_by_key(|it| (it.ticket.front_since.is_none(), it.ticket.front_since, it.ticket.arrival));
+    let mut last_of_user = HashMap::new();
+    let rank = |(position, waiter): (usize, Waiter)| {
+        let last = last_of_user.entry((waiter.uid, waiter.ticket.level.clone())).or_insert((0, position));
+        *last = if waiter.ticket.front_since.is_some() { (0, position) } else { (last.0 + 1, last.1) };
+        (*last, waiter)
+    };
+    let mut ranked: Vec<_> = waiters.drain(..).enumerate().map(rank).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    waiters.extend(ranked.into_iter().map(|(_, waiter)| waiter));
+}
+
+/// For each device of `node`, the waiter that gets whatever room it has. `waiters` are in order of service.
+#[allow(dead_code)]
+pub fn kept_for<'a>(node: &Node, waiters: &'a [Waiter]) -> Vec<Option<&'a Waiter>> {
+    let at_front = || waiters.iter().take_while(|it| it.ticket.front_since.is_some());
+    let first = |device| at_front().find(|it| it.keeps(device, None));
+    TaggedDevice::each(node, 0..node.devices.len()).iter().map(first).collect()
+}
+
+impl Waiter {
+    /// Whether it keeps later requests inside the hold `level` off `device`.
+    pub fn keeps(&self, device: &TaggedDevice, level: Option<&str>) -> bool {
+        self.state == WaiterState::Waiting
+            && self.ticket.level.as_deref() == level
+            && self.ticket.devices.has(device)
+    }
 }
 
 /// What the waiters ahead leave for one request.
 #[derive(Clone)]
 pub struct Turn {
-    level: Option<String>,
-    count: usize,
-    devices: Vec<WantedDevice>,
-    node_tag: String,
+    pub ticket: Ticket,
+    uid: u32,
+    pass_limit: Duration,
+    wanted: Vec<TaggedDevice>,
+    /// For each of `wanted`, whether no waiter ahead keeps it.
+    open: Vec<bool>,
 }
 
 impl Turn {
-    /// With nobody ahead yet.
-    pub fn new(node: &Node, wanted: &[usize], count: usize, level: Option<&str>) -> Turn {
-        let device = |&position: &usize| WantedDevice {
-            position,
-            tag: tag([&node.devices[position].uuid]),
-            is_open: true,
-        };
-        Turn {
-            level: level.map(String::from),
-            count,
-            devices: wanted.iter().map(device).collect(),
-            node_tag: node_tag(node),
-        }
+    /// With nobody ahead yet. `wanted` has positions in ascending order.
+    pub fn new(node: &Node, wanted: &[usize], ticket: Ticket, uid: u32, pass_limit: Duration) -> Turn {
+        let (open, wanted) = (vec![true; wanted.len()], TaggedDevice::each(node, wanted.iter().copied()));
+        Turn { ticket, uid, pass_limit, wanted, open }
     }
 
     pub fn is_open(&self, position: usize) -> bool {
-        self.devices
-            .binary_search_by_key(&position, |it| it.position)
-            .is_ok_and(|at| self.devices[at].is_open)
+        self.wanted.binary_search_by_key(&position, |it| it.position).is_ok_and(|at| self.open[at])
     }
 
     pub fn has_come(&self) -> bool {
-        self.devices.iter().filter(|it| it.is_open).count() >= self.count
+        self.open.iter().filter(|&&is_open| is_open).count() >= self.ticket.count
     }
 
     /// Whether `ticket` wants a device that is still open to this request.
     pub fn competes_with(&self, ticket: &Ticket) -> bool {
-        ticket.level == self.level
-            && self.devices.iter().any(|it| it.is_open && ticket.devices.has(it, &self.node_tag))
+        let mut devices = self.wanted.iter().zip(&self.open);
+        ticket.level == self.ticket.level && devices.any(|(it, &is_open)| is_open && ticket.devices.has(it))
     }
 
-    /// Gives up what the earlier `ticket` wants, unless it may be passed. True if something was given up.
-    pub fn yield_to(&mut self, ticket: &Ticket, state: WaiterState) -> bool {
-        let has_priority = match state {
+    /// Whether `ticket` wants every device that this request could use.
+    pub fn is_covered_by(&self, ticket: &Ticket) -> bool {
+        ticket.level == self.ticket.level && self.wanted.iter().all(|it| ticket.devices.has(it))
+    }
+
+    /// Whether `ticket` ends soon enough to pass others.
+    pub fn is_short(&self, ticket: &Ticket) -> bool {
+        ticket.max_time.is_some_and(|limit| limit <= self.pass_limit)
+    }
+
+    fn has_to_respect(&self, waiter: &Waiter) -> bool {
+        match waiter.state {
             WaiterState::Waiting => true,
-            WaiterState::Stopped => false,
+            WaiterState::Stopped | WaiterState::Limited => false,
             // Whatever would do for this request would do for that one too, so passing it gains nothing.
             WaiterState::Stalled => {
-                ticket.count <= self.count
-                    && self.devices.iter().all(|it| ticket.devices.has(it, &self.node_tag))
+                waiter.ticket.count <= self.ticket.count && self.is_covered_by(&waiter.ticket)
             }
-        };
-        let yields = has_priority && self.competes_with(ticket);
+        }
+    }
+
+    /// Whether `waiter` is an earlier request of the same user that `max_gpus_per_user` holds back.
+    pub fn is_limited_with(&self, waiter: &Waiter) -> bool {
+        waiter.state == WaiterState::Limited && self.is_own_earlier(waiter)
+    }
+
+    fn is_own_earlier(&self, waiter: &Waiter) -> bool {
+        waiter.uid == self.uid && waiter.ticket.arrival < self.ticket.arrival
+    }
+
+    /// Whether `waiter` keeps this request in the backlog.
+    pub fn stays_behind(&self, waiter: &Waiter) -> bool {
+        self.is_own_earlier(waiter)
+            && self.is_covered_by(&waiter.ticket)
+            && (self.has_to_respect(waiter) || self.is_limited_with(waiter))
+    }
+
+    /// Gives up what `waiter`, which is ahead, wants. True if something was given up.
+    pub fn yield_to(&mut self, waiter: &Waiter) -> bool {
+        let yields = self.has_to_respect(waiter) && self.competes_with(&waiter.ticket);
         if yields {
-            self.devices.iter_mut().for_each(|it| it.is_open &= !ticket.devices.has(it, &self.node_tag));
+            let devices = self.wanted.iter().zip(&mut self.open);
+            devices.for_each(|(it, is_open)| *is_open &= !waiter.ticket.devices.has(it));
         }
         yields
+    }
+
+    /// False if nothing on the node could let this request pass `ahead`, so that it need not look.
+    pub fn could_pass(&self, ahead: &[Waiter]) -> bool {
+        // Such a waiter could use any room that this request finds.
+        let needs_no_more = |Waiter { ticket, .. }: &Waiter| {
+            let own = &self.ticket;
+            let is_smaller = match (ticket.memory, own.memory) {
+                (Some(bytes), Some(own_bytes)) => bytes <= own_bytes,
+                (None, None) => ticket.share.as_f64() <= own.share.as_f64(),
+                (_, own_bytes) => own_bytes.is_none() && own.share == Share::WHOLE,
+            };
+            is_smaller && ticket.count <= own.count && self.is_covered_by(ticket)
+        };
+        let mut rivals = ahead.iter().filter(|it| self.has_to_respect(it) && self.competes_with(&it.ticket));
+        rivals.clone().next().is_some_and(|first| !needs_no_more(first))
+            && !rivals.any(|it| self.is_short(&it.ticket) && needs_no_more(it))
+    }
+
+    /// Gives up all but what one of `waiters` keeps.
+    pub fn keep_to(&mut self, waiters: &[Waiter]) {
+        let is_kept = |device| waiters.iter().any(|it| it.keeps(device, self.ticket.level.as_deref()));
+        self.wanted.iter().zip(&mut self.open).for_each(|(it, is_open)| *is_open &= is_kept(it));
     }
 }

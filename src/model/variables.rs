@@ -1,5 +1,6 @@
 //! The variables that tell the work which devices it has.
 
+use crate::model::memory;
 use crate::model::node::{Node, Vendor};
 use crate::text::join;
 
@@ -10,16 +11,18 @@ pub const HOLD: &str = "GPULOCK_HOLD";
 pub const SGE_GPU: &str = "SGE_GPU";
 const ORDER: &str = "CUDA_DEVICE_ORDER";
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-const HIP: &str = "HIP_VISIBLE_DEVICES";
+pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 pub const UUIDS: &str = "GPULOCK_UUIDS";
 pub const APPTAINER: &str = "APPTAINERENV_CUDA_VISIBLE_DEVICES";
 const APPTAINER_ORDER: &str = "APPTAINERENV_CUDA_DEVICE_ORDER";
 pub const APPTAINER_FILE: &str = "APPTAINER_ENV_FILE";
+const SHARE: &str = "GPULOCK_SHARE";
+const MEMORY: &str = "GPULOCK_MEMORY_MIB";
 const BY_BUS: &str = "PCI_BUS_ID";
 
 /// Every variable that a grant may set.
-pub const MANAGED: [&str; 10] =
-    [CUDA, ORDER, ROCR, HIP, SGE_GPU, UUIDS, HOLD, APPTAINER, APPTAINER_ORDER, APPTAINER_FILE];
+pub const MANAGED: [&str; 12] =
+    [CUDA, ORDER, ROCR, HIP, SGE_GPU, UUIDS, HOLD, APPTAINER, APPTAINER_ORDER, APPTAINER_FILE, SHARE, MEMORY];
 
 pub fn get<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
     variables.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
@@ -70,6 +73,14 @@ pub fn granting(
     }
     variables.push((HOLD.into(), hold.into()));
     variables
+}
+
+/// What tells the work that it has `part` of each device at `positions`, so that it can limit itself.
+pub fn sizing(node: &Node, positions: &[usize], part: f64) -> Variables {
+    let Some(mib) = positions.iter().map(|&at| memory::mib_of(&node.devices[at], part)).min() else {
+        return Vec::new();
+    };
+    owned([(SHARE, part.to_string())].into_iter().chain(mib.map(|mib| (MEMORY, mib.to_string()))).collect())
 }
 
 /// What whoever gets `variables` should be told.

@@ -58,11 +58,13 @@ pub(super) struct Stored {
     name: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     max_time_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    passed: Option<Duration>,
 }
 
 impl Stored {
     pub fn of(record: &Record) -> Stored {
-        let Record { node, id, since, holder, devices, share, inside, variables, name, max_time } =
+        let Record { node, id, since, holder, devices, share, inside, variables, name, max_time, passed } =
             record.clone();
         let (name, max_time_ms) = (name.map(|it| it.text), max_time.map(|it| it.as_millis() as u64));
         // A command never asks again.
@@ -76,6 +78,7 @@ impl Stored {
             variables,
             name,
             max_time_ms,
+            passed,
             ..Stored::blank(&node, holder)
         }
     }
@@ -95,6 +98,7 @@ impl Stored {
             refusal: None,
             name: None,
             max_time_ms: None,
+            passed: None,
         }
     }
 
@@ -133,10 +137,22 @@ impl Stored {
     }
 
     pub fn into_record(self) -> Record {
-        let Stored { node, id, since, holder, devices, share, inside, variables, name, max_time_ms, .. } =
-            self;
+        let Stored {
+            node,
+            id,
+            since,
+            holder,
+            devices,
+            share,
+            inside,
+            variables,
+            name,
+            max_time_ms,
+            passed,
+            ..
+        } = self;
         let (name, max_time) = (name.map(Into::into), max_time_ms.map(Duration::from_millis));
-        Record { node, id, since, holder, devices, share, inside, variables, name, max_time }
+        Record { node, id, since, holder, devices, share, inside, variables, name, max_time, passed }
     }
 }
 

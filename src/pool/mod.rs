@@ -4,6 +4,7 @@
 //! decision reads both.
 
 pub mod asking;
+mod backlog;
 pub mod error;
 pub mod format;
 pub mod heir;
@@ -11,6 +12,7 @@ pub mod hold;
 pub mod queue;
 pub mod scan;
 pub mod store;
+mod ticket;
 pub mod watch;
 
 use crate::settings::Settings;

@@ -1,253 +1,240 @@
-//! The line of waiters.
+//! The queue on disk: `queue/` has the tickets of the front, and a folder for each user's backlog.
 //!
-//! A ticket is a lifeline in `queue/` whose name says everything about it, so it takes no space.
-//! Its owner stamps it once a second. One whose stamp is old belongs to a stopped process: it is
-//! passed, and counts again from its next stamp.
+//! The front has about one ticket for each user, however many wait, so it is simply read again each time.
 
 use super::Pool;
+use super::backlog::{Backlog, Predecessors};
 use super::error::PoolError;
-use super::format::{escape, unescape};
-use crate::model::name::RequestName;
-use crate::model::turn::{DeviceList, Ticket, Turn, WaiterState};
-use crate::sys::dir::{self, Dir, STICKY, optional};
-use crate::sys::{self, lifeline::Lifeline, open_files::FileId};
-use std::fs::{File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
-use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use super::ticket::{OwnTicket, TicketFolder};
+use super::watch::Watch;
+use crate::model::turn::{self, Ticket, Turn, WaiterState};
+use crate::sys::dir::{self, Dir, optional};
+use crate::sys::{self, lifeline::Lifeline};
+use std::time::Duration;
+
+pub use crate::model::turn::Waiter;
 
 const FOLDER: &str = "queue";
-const LONGEST_NAME: usize = 255;
 pub const TICK: Duration = Duration::from_secs(1);
-const STALE: Duration = Duration::from_secs(2);
-/// The bit in a ticket's mode that stands for `WaiterState::Stalled`.
-const STALLED: u32 = 0o100;
-
-pub struct Waiter {
-    pub ticket: Ticket,
-    pub uid: u32,
-    pub state: WaiterState,
-    /// Hung up on when the waiter leaves.
-    pub lifeline: File,
-}
-
-/// `ARRIVAL.LEVEL.DEVICES.PID.COUNT.SHARE.DETAILS`, which sorts by arrival. Release 0.1.0 reads `DETAILS`
-/// as the program. They are `MAX_TIME,MEMORY,DIGEST,PROGRAM,NAME`, and are cut where a file name ends.
-fn name_of(ticket: &Ticket) -> String {
-    let Ticket { arrival, level, devices, pid, count, share, program, name, max_time, memory } = ticket;
-    let share = share.to_string().replace('/', "_").replace('.', ",");
-    let level = escape(level.as_deref().unwrap_or_default());
-    let numbers = [max_time.map(|it| it.as_millis() as u64), *memory, name.as_ref().map(|it| it.digest)];
-    let numbers = numbers.map(|number| number.map(|it| format!("{it:x}")).unwrap_or_default()).join(",");
-    let mut file =
-        format!("{:016x}.{level}.{}.{pid}.{count}.{share}.{numbers},", arrival.as_nanos(), devices.0);
-    let letters = |text: &str| text.chars().map(|it| escape(&it.to_string()).to_string()).collect::<Vec<_>>();
-    for letter in
-        [letters(program), vec![",".into()], letters(name.as_ref().map_or("", |it| &it.text))].concat()
-    {
-        if file.len() + letter.len() > LONGEST_NAME {
-            break;
-        }
-        file += &letter;
-    }
-    file
-}
-
-fn parse(name: &str) -> Option<Ticket> {
-    let [arrival, level, devices, pid, count, share, details] = name.split('.').collect::<Vec<_>>()[..]
-    else {
-        return None;
-    };
-    let [max_time, memory, digest, program, text] = match details.split(',').collect::<Vec<_>>()[..] {
-        [max_time, memory, digest, program, text, ..] => [max_time, memory, digest, program, text],
-        [max_time, memory, digest, program] => [max_time, memory, digest, program, ""],
-        _ => ["", "", "", details, ""],
-    };
-    let number = |digits| u64::from_str_radix(digits, 16).ok();
-    Some(Ticket {
-        arrival: Duration::from_nanos(number(arrival)?),
-        level: (!level.is_empty()).then(|| unescape(level).into_owned()),
-        devices: DeviceList(devices.to_owned()),
-        pid: pid.parse().ok()?,
-        count: count.parse().ok()?,
-        share: share.replace('_', "/").replace(',', ".").parse().ok()?,
-        program: unescape(program).into_owned(),
-        name: number(digest).map(|digest| RequestName { text: unescape(text).into_owned(), digest }),
-        max_time: number(max_time).map(Duration::from_millis),
-        memory: number(memory),
-    })
-}
-
-/// `None` if the ticket's owner has gone. One that cannot be read is an error, and is not passed.
-fn examine(dir: &Dir, name: &str, ticket: Ticket) -> dir::Result<Option<Waiter>> {
-    let lifeline = match dir.open_file(name) {
-        Err(error) if dir.has_fifo(name) && dir.is_open_to_all(".", name) => return Err(error),
-        Err(_) => return Ok(None),
-        Ok(lifeline) => lifeline,
-    };
-    let metadata = lifeline.metadata().map_err(dir.error("inspect", name))?;
-    let stamp = Duration::new(metadata.mtime().max(0) as u64, metadata.mtime_nsec() as u32);
-    let state = match metadata.mode() & STALLED {
-        _ if sys::uptime().abs_diff(stamp) > STALE => WaiterState::Stopped,
-        0 => WaiterState::Waiting,
-        _ => WaiterState::Stalled,
-    };
-    let is_waiting = metadata.file_type().is_fifo() && Lifeline::is_held(&lifeline);
-    Ok(is_waiting.then_some(Waiter { ticket, uid: metadata.uid(), state, lifeline }))
-}
-
-/// The names that sort before `end`, oldest first.
-fn names(dir: &Dir, end: Option<&str>) -> dir::Result<Vec<String>> {
-    let mut names = Vec::new();
-    dir.each_name(|name| {
-        names.extend(end.is_none_or(|end| name < end).then(|| name.to_owned()));
-        true
-    })?;
-    names.sort_unstable();
-    Ok(names)
-}
 
 fn unusable(pool: &Dir) -> impl FnOnce(dir::FileError) -> PoolError {
     |error| PoolError::unusable(&pool.path().join(FOLDER), Pool::Users)(error)
 }
 
-fn open(pool: &Dir) -> Result<Option<Dir>, PoolError> {
-    optional(pool.open_dir(FOLDER)).map_err(unusable(pool))
+fn open(pool: &Dir) -> Result<Option<TicketFolder>, PoolError> {
+    let dir = optional(pool.open_dir(FOLDER)).map_err(unusable(pool))?;
+    Ok(dir.map(|dir| TicketFolder { dir: dir.into(), is_front: true }))
 }
 
-/// Shows `visit` everyone who waits in a pool, in order.
-pub fn each_waiter(pool: &Dir, mut visit: impl FnMut(Waiter)) -> Result<(), PoolError> {
-    let Some(dir) = open(pool)? else { return Ok(()) };
-    for name in names(&dir, None)? {
-        parse(&name).map_or(Ok(None), |ticket| examine(&dir, &name, ticket))?.map(&mut visit);
+/// Shows `visit` everyone who waits in a pool, in the order in which they will be served.
+pub fn each_waiter(pool: &Dir, visit: impl FnMut(Waiter)) -> Result<(), PoolError> {
+    let Some(front) = open(pool)? else { return Ok(()) };
+    let mut waiters = Vec::new();
+    // The front comes last, so a ticket that moves there meanwhile is seen twice and not missed.
+    for folder in Backlog::each(&front, |_| true)?.map(|(_, it)| it.folder).chain([front.clone()]) {
+        for name in folder.names(None)? {
+            let Some(ticket) = folder.ticket(&name) else { continue };
+            waiters.extend(folder.examine(&name, ticket)?.map(|seen| seen.waiter));
+        }
     }
+    waiters.sort_by_key(|it| (it.ticket.arrival, it.ticket.front_since.is_none()));
+    waiters.dedup_by_key(|it| it.file);
+    turn::sort_for_service(&mut waiters);
+    waiters.into_iter().for_each(visit);
     Ok(())
 }
 
 pub fn is_empty(pool: &Dir) -> Result<bool, PoolError> {
-    let Some(dir) = open(pool)? else { return Ok(true) };
+    let Some(front) = open(pool)? else { return Ok(true) };
     let mut is_empty = true;
-    dir.each_name(|_| {
+    front.dir.each_name(|_| {
         is_empty = false;
         false
     })?;
     Ok(is_empty)
 }
 
-/// One request's view of the line, with or without a ticket of its own.
+/// What one look at the queue shows a request.
+pub struct Outlook {
+    /// What the front leaves it.
+    pub turn: Turn,
+    /// Whether an earlier request of its user keeps it in the backlog.
+    pub is_behind_own: bool,
+    /// Whether a look at the node might let it pass `ahead`, if it is short.
+    pub could_pass: bool,
+    /// Whether it yields to a stalled waiter. Then it needs at least as much, and so is stalled too.
+    pub is_stalled: bool,
+    /// Those before it at the front, in order. Empty unless it may take or pass.
+    pub ahead: Vec<Waiter>,
+    /// The nearest tickets in its way.
+    pub watch: Watch,
+}
+
+/// One request's view of the queue, with or without a ticket of its own.
 #[derive(Default)]
 pub struct Place {
-    dir: Option<Dir>,
-    /// Earlier tickets, oldest first. Nobody can join them, so the list only shrinks.
-    ahead: Vec<String>,
-    own: Option<(String, Rc<File>)>,
+    front: Option<TicketFolder>,
+    /// Its user's, until it reaches the front.
+    backlog: Option<Backlog>,
+    own: Option<OwnTicket>,
+    predecessors: Predecessors,
+    /// For a waiter that had reached the front when it lost its ticket.
+    earlier_front_since: Option<Duration>,
+    front_since: Option<Duration>,
 }
 
 impl Place {
-    /// Behind everybody. The pool's mutex must be held from here until the request has its answer.
+    /// Behind everybody, with no ticket. The pool's mutex must be held until the request has its answer.
     pub fn at_the_end(pool: &Dir) -> Result<Place, PoolError> {
-        let dir = open(pool)?;
-        let ahead = dir.as_ref().map_or(Ok(Vec::new()), |dir| names(dir, None))?;
-        Ok(Place { dir, ahead, own: None })
-    }
-
-    /// For the holder of the pool's mutex. It needs `look_ahead` after that.
-    pub fn join(pool: &Dir, ticket: &Ticket) -> Result<Place, PoolError> {
-        if open(pool)?.is_none() {
-            pool.make_dir(FOLDER, 0o1777).map_err(PoolError::unusable(pool.path(), Pool::Users))?;
+        let mut place = Place::default();
+        if !is_empty(pool)? {
+            place.front = open(pool)?;
+            place.backlog = place.front.as_ref().map_or(Ok(None), Backlog::own)?;
         }
-        let (dir, name) = (pool.open_dir(FOLDER)?, name_of(ticket));
-        let lifeline = Lifeline::make(&dir, &name).map_err(unusable(pool))?;
-        let place = Place { dir: Some(dir), ahead: Vec::new(), own: Some((name, lifeline.0.into())) };
-        place.stamper()();
         Ok(place)
     }
 
-    /// Lists the tickets before this one. Those were made under the mutex, so none is half made.
-    pub fn look_ahead(&mut self) -> dir::Result<()> {
-        if let (Some(dir), Some((own, _))) = (&self.dir, &self.own) {
-            self.ahead = names(dir, Some(own))?;
+    /// Takes a ticket in place of any that it had. For the holder of the pool's mutex.
+    pub fn join(&mut self, pool: &Dir, ticket: &Ticket) -> Result<(), PoolError> {
+        let earlier_front_since = std::mem::take(self).front_since;
+        let is_alone = is_empty(pool)?;
+        if open(pool)?.is_none() {
+            pool.make_dir(FOLDER, 0o1777).map_err(PoolError::unusable(pool.path(), Pool::Users))?;
         }
+        let front = TicketFolder { dir: pool.open_dir(FOLDER)?.into(), is_front: true };
+        (self.front, self.earlier_front_since) = (Some(front.clone()), earlier_front_since);
+        if is_alone {
+            self.front_since = earlier_front_since.or(Some(ticket.arrival));
+            let ticket = Ticket { front_since: self.front_since, ..ticket.clone() };
+            self.own = Some(OwnTicket::make(front, &ticket).map_err(unusable(pool))?);
+            return Ok(());
+        }
+        let mut join_backlog = || {
+            let backlog = self.backlog.insert(Backlog::own_or_new(&front)?);
+            OwnTicket::make(backlog.folder.clone(), ticket)
+        };
+        // The last waiter may remove the folder just then. Nobody removes the new one, under the mutex.
+        let own = optional(join_backlog()).and_then(|own| own.map_or_else(join_backlog, Ok));
+        self.own = Some(own.map_err(unusable(pool))?);
         Ok(())
     }
 
     /// False also if the ticket has been removed, or its pool renamed.
     pub fn has_ticket(&self) -> bool {
-        let (Some(dir), Some((name, file))) = (&self.dir, &self.own) else { return false };
-        let [found, own] = [dir.path().join(name).symlink_metadata(), file.metadata()]
-            .map(|it| it.ok().map(|it| FileId::of(&it)));
-        found.is_some() && found == own
+        self.own.as_ref().is_some_and(OwnTicket::exists)
     }
 
-    /// A function that shows that this waiter is not stopped. The stamp is of the uptime clock, which nobody sets.
+    /// A function that shows that this waiter is not stopped.
     pub fn stamper(&self) -> impl Fn() + use<> {
-        let ticket = self.own.as_ref().map(|(_, file)| Rc::downgrade(file)).unwrap_or_default();
-        move || _ = ticket.upgrade().map(|file| file.set_modified(SystemTime::UNIX_EPOCH + sys::uptime()))
+        let stamp = self.own.as_ref().map(OwnTicket::stamper);
+        move || stamp.iter().for_each(|stamp| stamp())
     }
 
-    /// Also wakes the waiters behind, with a byte in the lifeline.
-    pub fn set_stalled(&self, is_stalled: bool) {
-        if let Some((_, file)) = &self.own {
-            let mode = STICKY | 0o644 | if is_stalled { STALLED } else { 0 };
-            let _ =
-                file.set_permissions(Permissions::from_mode(mode)).and_then(|()| file.as_ref().write(&[0]));
-        }
+    pub fn set_state(&mut self, state: WaiterState) {
+        self.own.iter_mut().for_each(|own| own.set_state(state));
     }
 
-    /// Makes `turn` yield to those ahead, and returns them. It walks towards the head only
-    /// until too few devices are left, so most waiters look at one ticket.
-    pub fn yield_ahead(&mut self, turn: &mut Turn) -> dir::Result<Vec<Waiter>> {
-        let mut blockers = Vec::new();
-        let Some(dir) = &self.dir else { return Ok(blockers) };
-        let mut may_list_again = self.own.is_some();
-        let mut position = self.ahead.len();
-        while position > 0 && turn.has_come() {
-            position -= 1;
-            let name = &self.ahead[position];
-            let Some(ticket) = parse(name).filter(|it| turn.competes_with(it) || seems_abandoned(it)) else {
-                continue;
-            };
-            if let Some(waiter) = examine(dir, name, ticket)? {
-                blockers.extend(turn.yield_to(&waiter.ticket, waiter.state).then_some(waiter));
-                continue;
-            }
-            let gone = self.ahead.remove(position);
-            if dir.has_fifo(&gone) {
-                let _ = dir.remove(&gone);
-            }
-            // Those before it have mostly left too: one listing is cheaper than asking each.
-            if position > 8 && std::mem::take(&mut may_list_again) {
-                let earlier = names(dir, Some(&gone))?;
-                let length = earlier.len();
-                self.ahead.splice(..position, earlier);
-                position = length;
-            }
-        }
-        Ok(blockers)
-    }
-
-    /// How many competitors were ahead at the last listing, and the nearest of them.
-    pub fn competitors(&self, turn: &Turn) -> Option<(usize, Waiter)> {
-        let waiter = |name: &str, ticket| examine(self.dir.as_ref()?, name, ticket).ok().flatten();
-        let is_rival = |(name, ticket): &(&String, Ticket)| {
-            turn.competes_with(ticket) && (!seems_abandoned(ticket) || waiter(name, ticket.clone()).is_some())
+    /// Moves to the front if it may, and sees who is in its way. `has_mutex` lets it remove dead tickets
+    /// there: without the mutex, one that is being made looks the same.
+    pub fn look(&mut self, turn: &Turn, has_mutex: bool) -> dir::Result<Outlook> {
+        self.advance(turn)?;
+        let own_before = &self.predecessors.tickets;
+        let mut outlook = Outlook {
+            turn: turn.clone(),
+            is_behind_own: !own_before.is_empty(),
+            could_pass: false,
+            is_stalled: own_before.iter().any(|it| it.waiter.state == WaiterState::Stalled),
+            ahead: Vec::new(),
+            watch: Watch::default(),
         };
-        let rivals: Vec<_> =
-            self.ahead.iter().filter_map(|name| Some((name, parse(name)?))).filter(is_rival).collect();
-        Some((rivals.len(), rivals.into_iter().rev().find_map(|(name, ticket)| waiter(name, ticket))?))
+        own_before.iter().for_each(|it| outlook.watch.add_ticket(it.lifeline.try_clone().ok()));
+        let is_first_short =
+            turn.is_short(&turn.ticket) && !own_before.iter().any(|it| turn.is_short(&it.waiter.ticket));
+        let Some(front) = self.front.as_ref().filter(|_| !outlook.is_behind_own || is_first_short) else {
+            return Ok(outlook);
+        };
+        let (names, ahead): (Vec<_>, Vec<_>) = self.ahead_at_the_front(turn, has_mutex)?.into_iter().unzip();
+        for (name, waiter) in names.iter().zip(&ahead).rev() {
+            let had_come = outlook.turn.has_come();
+            if (outlook.turn.yield_to(waiter) && had_come) || turn.is_limited_with(waiter) {
+                outlook.is_stalled |= waiter.state == WaiterState::Stalled;
+                outlook.watch.add_ticket(front.dir.open_file(name).ok().filter(Lifeline::is_held));
+            }
+        }
+        outlook.could_pass = is_first_short && turn.could_pass(&ahead);
+        Ok(Outlook { ahead, ..outlook })
     }
-}
 
-/// A cheap hint that a ticket is worth examining for removal.
-fn seems_abandoned(ticket: &Ticket) -> bool {
-    !sys::process::exists(ticket.pid)
+    fn advance(&mut self, turn: &Turn) -> dir::Result<()> {
+        let Some(front) = self.front.as_ref().filter(|_| self.front_since.is_none()) else { return Ok(()) };
+        if !self.predecessors.update(turn) {
+            let end = self.own.as_ref().map(|own| own.name.as_str());
+            self.predecessors = Predecessors::search(front, self.backlog.as_ref(), end, turn)?;
+        }
+        let (Some(own), own_before) = (&mut self.own, &self.predecessors.tickets) else { return Ok(()) };
+        if !own_before.iter().any(|it| turn.is_short(&it.waiter.ticket) == turn.is_short(&turn.ticket)) {
+            own.set_first();
+        }
+        let earlier_front_since = self.earlier_front_since.take();
+        if own_before.is_empty() {
+            let front_since = earlier_front_since.or(Some(sys::uptime()));
+            own.move_to(front.clone(), &Ticket { front_since, ..turn.ticket.clone() })?;
+            self.front_since = front_since;
+            self.backlog.take().inspect(|backlog| backlog.remove_if_empty(front));
+        }
+        Ok(())
+    }
+
+    /// Those before it at the front who wait inside the same hold, in order, with their tickets' names.
+    fn ahead_at_the_front(&self, turn: &Turn, sweeps: bool) -> dir::Result<Vec<(String, Waiter)>> {
+        let Some(front) = &self.front else { return Ok(Vec::new()) };
+        let own = self.own.as_ref().filter(|own| own.folder.is_front);
+        let mut ahead = Vec::new();
+        for name in front.names(own.map(|own| own.name.as_str()))? {
+            let Some(ticket) = front.ticket(&name) else { continue };
+            let is_rival = ticket.level == turn.ticket.level;
+            if is_rival || (sweeps && !sys::process::exists(ticket.pid)) {
+                match front.examine(&name, ticket)? {
+                    Some(seen) if is_rival => ahead.push((name, seen.waiter)),
+                    None if sweeps => front.sweep(&name),
+                    _ => {}
+                }
+            }
+        }
+        Ok(ahead)
+    }
+
+    /// Those before it at the front, and how many competitors will be served before it in all.
+    /// It counts the backlogs by their names, which gives what `turn::sort_for_service` does at less cost.
+    pub fn ahead(&self, turn: &Turn) -> dir::Result<(Vec<Waiter>, usize)> {
+        let ahead: Vec<_> = self.ahead_at_the_front(turn, false)?.into_iter().map(|it| it.1).collect();
+        let rivals: Vec<_> = ahead.iter().filter(|it| turn.competes_with(&it.ticket)).collect();
+        let mut count = rivals.len();
+        if let Some(front) = self.front.as_ref().filter(|_| !self.predecessors.tickets.is_empty()) {
+            let end = self.own.as_ref().map(|own| own.name.as_str());
+            let rounds = self.backlog.as_ref().map_or(Ok(Vec::new()), |it| it.folder.names(end))?.len();
+            let position = |uid| rivals.iter().rposition(|it| it.uid == uid);
+            let own_position = position(sys::uid()).unwrap_or(rivals.len());
+            count += rounds;
+            for (uid, backlog) in Backlog::each(front, |uid| uid != sys::uid() && position(uid).is_some())? {
+                let turns = rounds + usize::from(position(uid) < Some(own_position));
+                count += backlog.folder.names(None)?.len().min(turns);
+            }
+        }
+        Ok((ahead, count))
+    }
+
+    /// The latest of its user's requests that it waits behind.
+    pub fn predecessor(&self) -> Option<&Waiter> {
+        self.predecessors.tickets.iter().map(|it| &it.waiter).max_by_key(|it| it.ticket.arrival)
+    }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if let (Some(dir), Some((name, _))) = (&self.dir, &self.own) {
-            let _ = dir.remove(name);
+        self.own = None;
+        if let (Some(front), Some(backlog)) = (&self.front, &self.backlog) {
+            backlog.remove_if_empty(front);
         }
     }
 }

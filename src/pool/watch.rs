@@ -31,16 +31,18 @@ pub struct Watch {
     missed: bool,
 }
 
-impl<Event: Into<OwnedFd>> FromIterator<Event> for Watch {
-    fn from_iter<Events: IntoIterator<Item = Event>>(events: Events) -> Watch {
-        Watch { events: events.into_iter().map(Into::into).collect(), missed: false }
-    }
-}
-
 impl Watch {
     fn add(&mut self, event: impl Into<OwnedFd>) {
         if self.events.len() < MOST_WATCHED {
             self.events.push(event.into());
+        }
+    }
+
+    /// Watches a waiter's lifeline. `None` stands for a waiter that has just left.
+    pub(super) fn add_ticket(&mut self, lifeline: Option<std::fs::File>) {
+        match lifeline {
+            Some(lifeline) => self.add(lifeline),
+            None => self.missed = true,
         }
     }
 

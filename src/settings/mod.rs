@@ -5,6 +5,7 @@ pub mod value;
 
 use crate::sys::privilege::Privilege;
 use serde::Deserialize;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use value::{Ids, Simulation};
@@ -67,6 +68,10 @@ pub struct Settings {
     pub query_timeout: Duration,
     #[serde(deserialize_with = "value::time")]
     pub probe_timeout: Duration,
+    #[serde(deserialize_with = "value::time")]
+    pub pass_limit: Duration,
+    #[serde(deserialize_with = "value::optional")]
+    pub max_gpus_per_user: Option<NonZeroU32>,
     #[serde(deserialize_with = "value::parsed")]
     pub requeue_limit: u32,
     /// How these settings were loaded.
@@ -103,6 +108,8 @@ impl Default for Settings {
             job_wait: Duration::from_secs(10),
             query_timeout: Duration::from_secs(10),
             probe_timeout: Duration::from_secs(45),
+            pass_limit: Duration::from_secs(15 * 60),
+            max_gpus_per_user: None,
             requeue_limit: 3,
             trust: Trust::Environment,
             flaw: None,

@@ -193,6 +193,10 @@ impl Dir {
             .map_err(other.error("link", name))
     }
 
+    pub fn move_to(&self, name: &str, other: &Dir, new_name: &str) -> Result<()> {
+        retry(|| renameat(&self.file, name, &other.file, new_name)).map_err(self.error("move", name))
+    }
+
     pub fn remove(&self, name: &str) -> Result<()> {
         retry(|| unlinkat(&self.file, name, UnlinkatFlags::NoRemoveDir)).map_err(self.error("remove", name))
     }

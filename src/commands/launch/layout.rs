@@ -2,7 +2,7 @@
 
 use super::LaunchError;
 use crate::model::request::{Count, Request};
-use crate::model::share::Share;
+use crate::model::{memory, node::Node, share::Share};
 
 /// Ranks form groups, and the ranks of a group share the same devices.
 pub struct Layout {
@@ -16,8 +16,10 @@ pub struct Layout {
 
 impl Layout {
     /// Puts `ranks` processes that each want `each` on as few devices as hold them all.
-    pub fn new(ranks: u32, each: Request) -> Result<Layout, LaunchError> {
-        let groups = ranks.div_ceil(each.share.per_device());
+    pub fn new(ranks: u32, each: Request, node: &Node) -> Result<Layout, LaunchError> {
+        let candidates = each.candidates(node, Vec::new(), &[]).unwrap_or_default();
+        let on_largest = candidates.iter().map(|&at| each.share_on(&node.devices[at]).per_device()).max();
+        let groups = ranks.div_ceil(on_largest.unwrap_or(each.share.per_device()));
         let largest_group = ranks.div_ceil(groups);
         let count = match each.count {
             Count::Exactly(count) => Count::Exactly(count.saturating_mul(groups as usize)),
@@ -29,7 +31,10 @@ impl Layout {
             groups: groups as usize,
             request: Request {
                 count,
-                share: each.share.times(largest_group)?,
+                share: if each.memory.is_some() { each.share } else { each.share.times(largest_group)? },
+                memory: each
+                    .memory
+                    .map(|bytes| (memory::in_mib(bytes) * u64::from(largest_group)).saturating_mul(1 << 20)),
                 is_for_several_processes: largest_group > 1,
                 ..each
             },
@@ -55,7 +60,7 @@ mod tests {
             ranks in 1..=256u32, each in 1..4usize, numerator in 1..20u32, rest in 0..60u32,
         ) {
             let share = Share::new(numerator, numerator + rest).unwrap();
-            let layout = Layout::new(ranks, Request { share, ..Request::whole(each) }).unwrap();
+            let layout = Layout::new(ranks, Request { share, ..Request::whole(each) }, &Node::default()).unwrap();
             let Count::Exactly(count) = layout.request.count else { unreachable!() };
             assert!((count / each - 1) * (share.per_device() as usize) < layout.ranks);
             assert!((layout.request.share.as_f64() * layout.part.as_f64() - share.as_f64()).abs() < 1e-12);

@@ -76,6 +76,8 @@ impl<'a> Member<'a> {
         let id = new_id();
         let variables = variables::granting(&plan.node, self.devices, &id, plan.style, has_amd_driver);
         self.command.envs(crate::device::apptainer::with_env_file(variables));
+        let part = plan.hold.record.fraction() * plan.layout.part.as_f64();
+        self.command.envs(variables::sizing(&plan.node, self.devices, part));
         // The hold names the process, so the process exists first, and waits at this gate.
         let (mut gate, mut opener) = io::pipe().map_err(failed())?;
         let Some(pid) = family::fork().map_err(failed())? else {

@@ -58,10 +58,10 @@ struct Plan<'a> {
 /// `each` is what one process asks for.
 pub fn run(invocation: &Invocation, each: TakeOptions, cluster: &Cluster) -> Result<u8, CommandError> {
     let settings = &invocation.settings()?;
-    let layout = Layout::new(cluster.processes, each.request)?;
+    let node = each.devices(settings)?;
+    let layout = Layout::new(cluster.processes, each.request, &node)?;
     let all = TakeOptions { request: layout.request.clone(), ..each };
-    let (grant, node) =
-        all.take_for_command(settings, invocation.privilege, all.devices(settings)?, &cluster.command[0])?;
+    let (grant, node) = all.take_for_command(settings, invocation.privilege, node, &cluster.command[0])?;
     let positions =
         (0..node.devices.len()).filter(|&at| grant.hold.record.has(&node.devices[at].uuid)).collect();
     let style = all.style(settings, &inherited_variables());

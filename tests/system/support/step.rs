@@ -5,7 +5,7 @@ use nix::libc;
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[cfg(target_arch = "x86_64")]
 const POLL: i64 = libc::SYS_poll;
@@ -114,7 +114,8 @@ impl Step {
         };
         let within = |pool, folder| Some((pool, path.strip_prefix(sandbox.path(folder)).ok()?));
         let (pool, inner) = within(Pool::Jobs, "jobs").or_else(|| within(Pool::Users, "lock/pool"))?;
-        let is_lifeline = inner.ends_with("alive") || inner.parent() == Some(Path::new("queue"));
+        let is_lifeline =
+            inner.ends_with("alive") || (inner.starts_with("queue") && inner.extension().is_some());
         let opens_to_write = name == "open" && third as i32 & libc::O_RDWR != 0;
         let object = match name {
             "lock" => Object::Mutex(pool),
