@@ -71,7 +71,6 @@ pub fn sort_for_service(waiters: &mut Vec<Waiter>) {
 }
 
 /// For each device of `node`, the waiter that gets whatever room it has. `waiters` are in order of service.
-#[allow(dead_code)]
 pub fn kept_for<'a>(node: &Node, waiters: &'a [Waiter]) -> Vec<Option<&'a Waiter>> {
     let at_front = || waiters.iter().take_while(|it| it.ticket.front_since.is_some());
     let first = |device| at_front().find(|it| it.keeps(device, None));

@@ -13,7 +13,8 @@ use crate::acquire::{busy, conditions::Conditions, device_source};
 use crate::device::{Source, drain::Drained};
 use crate::model::record::{HeldDevice, Holder, SchedulerName};
 use crate::model::state::{Condition, DeviceState, OutsideUse};
-use crate::model::{node::Node, share::Share, turn::WaiterState};
+use crate::model::turn::{self, Waiter, WaiterState};
+use crate::model::{memory, node::Node, share::Share};
 use crate::pool::{
     self, Pool, Side, error::PoolError, heir, heir::Survivor, hold::Hold, queue, store::Store,
 };
@@ -72,7 +73,7 @@ pub struct DeviceStatus {
     pub load: f64,
     pub holds: Vec<HoldStatus>,
     pub strays: Vec<StrayStatus>,
-    /// The waiter that is gathering it, with others.
+    /// The waiter that gets whatever room it has.
     pub kept_for: Option<WaiterStatus>,
 }
 
@@ -127,7 +128,7 @@ pub struct HoldStatus {
     pub activity: HoldActivity,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct WaiterStatus {
     pub user: String,
     pub uid: u32,
@@ -143,6 +144,8 @@ pub struct WaiterStatus {
     pub inside: Option<String>,
     pub since: u64,
     pub stopped: bool,
+    /// Whether `max_gpus_per_user` holds it back.
+    pub limited: bool,
 }
 
 impl Status {
@@ -157,12 +160,14 @@ impl Status {
         let mut shown: Vec<_> = holds.iter().filter(|hold| !hold.record.devices.is_empty()).collect();
         shown.dedup_by_key(|hold| hold.identity());
         let shown: Vec<_> = shown.into_iter().map(|hold| (hold, HoldStatus::of(hold))).collect();
-        let mut waiting = Vec::new();
+        let mut waiters = Vec::new();
         if let Some(store) = Store::open(Pool::Users, settings)? {
-            queue::each_waiter(&store.dir, |waiter| waiting.push(WaiterStatus::of(waiter)))?;
+            queue::each_waiter(&store.dir, |waiter| waiters.push(waiter))?;
         }
+        let kept_for = turn::kept_for(&node, &waiters);
+        let waiting: Vec<_> = waiters.iter().map(WaiterStatus::of).collect();
         let drained = Drained::read(settings)?;
-        let describe = |Condition { device, load, state, .. }: Condition| {
+        let describe = |Condition { position, device, load, state }: Condition| {
             let occupants = Occupants::of(device, &holds, settings);
             let here = shown.iter().filter(|(hold, _)| hold.record.has(&device.uuid));
             let with_activity = |(hold, status): &(&Hold, HoldStatus)| HoldStatus {
@@ -171,6 +176,7 @@ impl Status {
             };
             let unseen_memory_mib =
                 if let DeviceState::Busy(OutsideUse::MemoryMib(mib)) = state { Some(mib) } else { None };
+            let has_room = matches!(state, DeviceState::Free | DeviceState::Shared);
             let (state, reason) = in_words(&state);
             DeviceStatus {
                 index: device.index,
@@ -186,7 +192,7 @@ impl Status {
                 load: load.as_f64(),
                 holds: here.map(with_activity).collect(),
                 strays: occupants.strays().map(|stray| StrayStatus::of(stray, &node)).collect(),
-                kept_for: None,
+                kept_for: kept_for[position].filter(|_| has_room).map(WaiterStatus::of),
             }
         };
         let conditions = Conditions { settings, node: &node, holds: &holds, drained: &drained }.of_all();
@@ -264,21 +270,21 @@ impl StrayStatus {
 }
 
 impl WaiterStatus {
-    fn of(waiter: queue::Waiter) -> WaiterStatus {
+    fn of(&Waiter { ref ticket, uid, state, .. }: &Waiter) -> WaiterStatus {
         WaiterStatus {
-            user: users::name(waiter.uid),
-            uid: waiter.uid,
-            name: waiter.ticket.name.map_or_else(|| waiter.ticket.program.clone(), |given| given.text),
-            program: waiter.ticket.program,
-            memory_mib: waiter.ticket.memory.map(|bytes| bytes >> 20),
-            max_time: waiter.ticket.max_time.map(|limit| limit.as_secs()),
-            pid: waiter.ticket.pid,
-            gpus: waiter.ticket.count,
-            share: waiter.ticket.share,
-            inside: waiter.ticket.level,
-            since: sys::unix_time()
-                .saturating_sub(sys::uptime().saturating_sub(waiter.ticket.arrival).as_secs()),
-            stopped: waiter.state == WaiterState::Stopped,
+            user: users::name(uid),
+            uid,
+            name: ticket.name.as_ref().map_or(&ticket.program, |given| &given.text).clone(),
+            program: ticket.program.clone(),
+            pid: ticket.pid,
+            gpus: ticket.count,
+            share: ticket.share,
+            memory_mib: ticket.memory.map(memory::in_mib),
+            max_time: ticket.max_time.map(|limit| limit.as_secs()),
+            inside: ticket.level.clone(),
+            since: sys::unix_time().saturating_sub(sys::uptime().saturating_sub(ticket.arrival).as_secs()),
+            stopped: state == WaiterState::Stopped,
+            limited: state == WaiterState::Limited,
         }
     }
 }

@@ -216,7 +216,11 @@ fn queue(status: &Status) -> Section {
             true => Rank::Summary,
             false => Rank::LaterWaiter,
         };
-        let stopped = if waiter.stopped { ", stopped" } else { "" };
+        let why = match (waiter.stopped, waiter.limited) {
+            (true, _) => ", stopped",
+            (_, true) => ", at limit",
+            _ => "",
+        };
         let name = full_name(&waiter.name, Some(&waiter.program));
         let cells = [
             place.to_string(),
@@ -226,7 +230,7 @@ fn queue(status: &Status) -> Section {
             since(waiter.since),
             or_blank(waiter.max_time, age),
             waiter.inside.clone().unwrap_or_default(),
-            format!("{name} (pid {}){stopped}", waiter.pid),
+            format!("{name} (pid {}){why}", waiter.pid),
         ];
         RankedRow { rank, cells: cells.map(TableCell::plain).to_vec() }
     };

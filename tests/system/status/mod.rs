@@ -3,7 +3,8 @@
 mod activity;
 mod terminal;
 
-use crate::support::{ALICE, BOB, Running, Sandbox, Start, lacks};
+use crate::support::{ALICE, BOB, Running, Sandbox, Start, lacks, wait_until};
+use nix::sys::signal::Signal;
 use serde_json::json;
 use std::process::Command;
 
@@ -119,6 +120,54 @@ fn a_name_and_a_time_limit_are_shown_for_holds_and_waiters() {
     let table = node.gpulock("status").finish().out;
     assert!(table.contains("sweep 1: sh (pid"), "{table}");
     assert!(table.contains(&format!("10m00s  sweep-2: sh (pid {})", waiter.pid())), "{table}");
+}
+
+#[test]
+fn gpus_that_a_large_waiter_gathers_are_shown_as_kept_for_it() {
+    let node = Sandbox::new(8);
+    let _holders = (node.hold("--only 0"), node.hold("--only 1 --share 1/2"));
+    let large = node.wait_for("--gpus 7 --only 0-6 --name large");
+    let _behind = node.wait_for("--only 2-6");
+    let status = node.status();
+    let kept = status["devices"].as_array().unwrap().iter().map(|it| it["kept_for"]["pid"] == large.pid());
+    assert_eq!(Vec::from_iter(kept), [false, true, true, true, true, true, true, false]);
+    assert_eq!(node.states(), "held shared free free free free free free");
+    let table = node.gpulock("status").finish().out;
+    assert_eq!((table.matches(" kept  ").count(), table.matches(" free").count()), (5, 1), "{table}");
+    let note = format!("'s large (pid {}), which needs 7 GPUs\n", large.pid());
+    assert!(table.contains("\nGPUs 1-6: kept for ") && table.contains(&note), "{table}");
+    assert_eq!(node.gpulock("status --prometheus").finish().ok().matches("name=\"large\"} 1\n").count(), 6);
+    large.signal(Signal::SIGSTOP);
+    wait_until(|| node.status()["devices"][1]["kept_for"].is_null());
+}
+
+#[test]
+fn the_queue_is_in_the_order_of_turns_and_each_user_has_a_total() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(1);
+    let _holder = node.hold("");
+    let wait = |user| {
+        let waiter = node.holder("").user(user).start();
+        waiter.error_line();
+        waiter
+    };
+    let [first, second, third, bobs] = [ALICE, ALICE, ALICE, BOB].map(wait);
+    let status = node.status();
+    let each =
+        |list: &str, key: &str| Vec::from_iter(status[list].as_array().unwrap().iter().map(|it| &it[key]));
+    assert_eq!(json!(each("waiting", "pid")), json!([first.pid(), bobs.pid(), second.pid(), third.pid()]));
+    assert_eq!(json!([each("users", "uid"), each("users", "waiting")]), json!([[0, ALICE, BOB], [0, 3, 1]]));
+}
+
+#[test]
+fn a_waiter_that_its_users_limit_holds_back_keeps_no_gpu_and_says_so() {
+    let node = Sandbox::with("simulate = 2\nmax_gpus_per_user = 1");
+    let _both = (node.hold(""), node.wait_for(""));
+    wait_until(|| node.status()["waiting"][0]["limited"] == true);
+    let table = node.gpulock("status").finish().out;
+    assert!(table.contains(", at limit\n") && !table.contains("kept"), "{table}");
 }
 
 #[test]
