@@ -14,8 +14,8 @@ pub struct RequestName {
     pub digest: u64,
 }
 
-impl From<String> for RequestName {
-    fn from(text: String) -> RequestName {
+impl RequestName {
+    pub fn new(text: String) -> RequestName {
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(text.as_bytes());
         RequestName { text, digest: hasher.finish() }
@@ -27,7 +27,8 @@ impl FromStr for RequestName {
 
     fn from_str(text: &str) -> Result<RequestName, String> {
         let fits = (1..=LONGEST).contains(&text.chars().count());
-        fits.then(|| text.to_owned().into()).ok_or_else(|| format!("a name has 1 to {LONGEST} characters"))
+        fits.then(|| RequestName::new(text.to_owned()))
+            .ok_or_else(|| format!("a name has 1 to {LONGEST} characters"))
     }
 }
 

@@ -4,7 +4,7 @@
 //! The locks of one hold share both by hard link.
 
 use crate::model::record::{Enclosing, HeldDevice, Holder, Record};
-use crate::model::{share::Share, variables::Variables};
+use crate::model::{name::RequestName, share::Share, variables::Variables};
 use crate::sys;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -151,7 +151,7 @@ impl Stored {
             passed,
             ..
         } = self;
-        let (name, max_time) = (name.map(Into::into), max_time_ms.map(Duration::from_millis));
+        let (name, max_time) = (name.map(RequestName::new), max_time_ms.map(Duration::from_millis));
         Record { node, id, since, holder, devices, share, inside, variables, name, max_time, passed }
     }
 }

@@ -1,16 +1,7 @@
-//! Waiting: first come, first served among those who compete.
+//! Waiting: one user's requests are served in order, among those that compete.
 
 use crate::support::{Running, Sandbox, Start, lacks, nvml::Double, wait_until};
 use nix::sys::signal::Signal;
-
-fn waiting(node: &Sandbox) -> Vec<i64> {
-    node.status()["waiting"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|waiter| waiter["pid"].as_i64().unwrap())
-        .collect()
-}
 
 fn pids<'a>(processes: impl IntoIterator<Item = &'a Running>) -> Vec<i64> {
     processes.into_iter().map(|process| process.pid().into()).collect()
@@ -21,7 +12,7 @@ fn waiters_start_in_order_and_speak_once() {
     let node = Sandbox::new(1);
     let (mut holder, _) = node.hold("");
     let waiters: Vec<_> = (0..30).map(|_| node.wait_for("")).collect();
-    assert_eq!(waiting(&node), pids(&waiters));
+    assert_eq!(node.waiting(), pids(&waiters));
     node.try_run("").fails(75, &format!("(pid {}); 30 ahead: the last is", holder.pid()));
     for waiter in waiters {
         assert_eq!(std::mem::replace(&mut holder, waiter).finish().err, "");
@@ -41,7 +32,7 @@ fn a_large_request_is_not_overtaken_by_small_ones_and_holds_nothing_meanwhile() 
     node.try_run("").fails(75, "2 ahead");
     small.remove(0).finish();
     assert_eq!(large.line(), "0,1,2,3");
-    assert_eq!(waiting(&node), pids([&later]));
+    assert_eq!(node.waiting(), pids([&later]));
     large.finish();
     assert_eq!(later.line().len(), 1);
 }
@@ -97,7 +88,7 @@ fn a_stopped_waiter_is_passed_and_keeps_its_place() {
     wait_until(|| node.status()["waiting"][0]["stopped"] == false);
     second.finish();
     assert_eq!(stopped.line(), "0");
-    assert_eq!(waiting(&node), pids([&third]));
+    assert_eq!(node.waiting(), pids([&third]));
 }
 
 #[test]
@@ -124,7 +115,7 @@ fn what_needs_no_turn_is_answered_past_the_queue() {
     assert_eq!(ask(), granted);
     node.holder("--gpus 2").finish().fails(125, "can never be granted");
     node.holder("--gpus 0").finish().ok();
-    assert_eq!(waiting(&node), pids([&waiter]));
+    assert_eq!(node.waiting(), pids([&waiter]));
 }
 
 #[test]
@@ -182,4 +173,73 @@ fn waiters_sit_out_a_drain_in_their_order_and_let_others_use_the_rest() {
     assert_eq!(first.line(), "0,1");
     first.finish();
     assert_eq!(second.line(), "0,1");
+}
+
+#[test]
+fn a_request_stopped_in_the_middle_of_a_sweep_keeps_its_place() {
+    let node = Sandbox::new(1);
+    let (mut holder, _) = node.hold("");
+    let waiters = [(); 4].map(|()| node.wait_for(""));
+    waiters[1].signal(Signal::SIGSTOP);
+    wait_until(|| node.status()["waiting"][1]["stopped"] == true);
+    node.try_run("").fails(75, "4 ahead");
+    waiters[1].signal(Signal::SIGCONT);
+    wait_until(|| node.status()["waiting"][1]["stopped"] == false);
+    for waiter in waiters {
+        std::mem::replace(&mut holder, waiter).finish();
+        assert_eq!(holder.line(), "0");
+    }
+}
+
+#[test]
+fn a_sweep_keeps_its_order_when_some_of_it_is_killed_and_leaves_nothing() {
+    let node = Sandbox::new(1);
+    let (mut holder, _) = node.hold("");
+    let mut waiters: Vec<_> = (0..12).map(|at| node.wait_for(["", "", "--max-time 5m"][at % 3])).collect();
+    for at in [11, 7, 6, 5, 2, 0] {
+        waiters.remove(at);
+    }
+    wait_until(|| node.waiting().len() == 6);
+    for waiter in waiters {
+        std::mem::replace(&mut holder, waiter).finish();
+        assert_eq!(holder.line(), "0");
+    }
+    holder.finish();
+    node.try_run("").ok();
+    assert_eq!(node.sh("ls lock/pool/queue").finish().ok(), "");
+}
+
+#[test]
+fn the_waiting_line_has_ones_place_and_an_inherited_list_within_80_columns() {
+    let node = Sandbox::new(8);
+    let _holder = node.hold("--only 0");
+    let waiter = || node.holder("").env("CUDA_VISIBLE_DEVICES", "0").start();
+    let [(_first, alone), (_second, behind)] = [(); 2].map(|()| waiter()).map(|it| {
+        let line = it.error_line();
+        (it, line)
+    });
+    for line in [&alone, &behind] {
+        assert!(
+            line.contains("1 GPU: CUDA_VISIBLE_DEVICES=0 keeps it off 7 free GPUs; GPU 0 held"),
+            "{line}"
+        );
+    }
+    let line = waiter().error_line();
+    assert!(line[..79].contains("2 ahead") && line[..79].contains("CUDA_VISIBLE_DEVICES=0"), "{line}");
+
+    let _rest = node.hold("--gpus 7");
+    assert!(!waiter().error_line().contains("keeps it off"));
+}
+
+#[test]
+fn a_long_and_odd_name_and_program_fit_in_a_ticket() {
+    let node = Sandbox::new(48);
+    let (holder, _) = node.hold("--gpus all");
+    let text = "é,.%/ \n".repeat(140);
+    let mut command = node.gpulock("run --gpus 24 --only 0-23 --max-time 9y --share 166667/1000000 --name");
+    let waiter = command.args([&text, "--", &"語".repeat(80)]).start();
+    assert!(waiter.error_line().contains("waiting for"));
+    assert_eq!(node.waiting(), pids([&waiter]));
+    holder.finish();
+    assert_eq!(waiter.finish().code, 127);
 }

@@ -133,6 +133,62 @@ fn of_two_requests_for_three_of_four_gpus_exactly_one_wins_at_once() {
     });
 }
 
+/// How two shells fare that ask at the same moment, with no waiting.
+fn two_shells(node: &Sandbox, options: &str, choose: Chooser) -> Vec<i32> {
+    let shells = [(); 2].map(|()| node.program("cat").start());
+    let callers = shells.iter().map(|shell| vec![prolog(node, shell.pid(), &format!("--no-wait {options}"))]);
+    assert_apart(&Race::new(node, callers.collect()).finish(choose))
+}
+
+#[test]
+fn of_two_requests_for_the_last_memory_that_fits_exactly_one_wins() {
+    every_order(|choose| {
+        let node = Sandbox::with_cards(&[24, 8]);
+        let _holder = node.hold("--memory 10Gi");
+        assert_eq!(two_shells(&node, "--gpus 1 --memory 10Gi", choose), [0, 75]);
+    });
+}
+
+#[test]
+fn two_requests_at_once_do_not_take_a_user_over_the_limit() {
+    every_order(|choose| {
+        let node = used_node(2);
+        node.set("max_gpus_per_user = 1");
+        assert_eq!(two_shells(&node, "--gpus 1", choose), [0, 75]);
+    });
+}
+
+#[test]
+fn three_callers_that_may_pass_or_are_limited_all_succeed_by_waiting() {
+    let kinds = ["--gpus 2", "--gpus 1 --max-time 5m", "--gpus 1"];
+    seeded_orders(20, |choose| {
+        let node = used_node(3);
+        node.set("max_gpus_per_user = 2");
+        let done = Race::new(&node, kinds.map(|options| vec![run(&node, options)]).into()).finish(choose);
+        done.iter().for_each(|done| _ = done[0].result.ok());
+        assert_eq!(std::fs::read_dir(node.path("lock/pool/queue")).into_iter().flatten().count(), 0);
+        assert_eq!(node.states(), "free free free");
+    });
+}
+
+#[test]
+fn nobody_passes_once_the_last_holder_that_did_not_pass_has_released() {
+    let mut codes = std::collections::BTreeSet::new();
+    seeded_orders(16, |choose| {
+        let node = Sandbox::new(3);
+        let shell = node.program("cat").start();
+        prolog(&node, shell.pid(), "--gpus 1").finish().ok();
+        let (_large, _passer) = (node.wait_for("--gpus 3"), node.hold("--max-time 10m"));
+        let contenders = vec![vec![epilog(&node, shell.pid())], vec![run(&node, "--no-wait --max-time 10m")]];
+        let mut race = Race::new(&node, contenders);
+        let code = race.finish(choose)[1][0].result.code;
+        let first_in_the_mutex = race.history.iter().find(|(_, step)| step.name == "lock").unwrap().0;
+        assert_eq!(code, [75, 0][first_in_the_mutex]);
+        codes.insert(code);
+    });
+    assert_eq!(codes.len(), 2);
+}
+
 #[test]
 fn a_shell_that_asks_twice_at_once_gets_one_hold() {
     every_order(|choose| {

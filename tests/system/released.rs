@@ -185,6 +185,32 @@ fn neither_overtakes_the_others_large_request() {
 }
 
 #[test]
+fn sweeps_of_both_releases_all_finish_and_never_overlap() {
+    let Some(node) = MixedNode::new(Sandbox::new(1)) else { return };
+    let work = "sh -c 'mkdir using && rmdir using && echo alone'";
+    let holder = node.hold(&format!("exec $G run -- {WORK}"));
+    let start = |gpulock: &str| {
+        let waiter = node.sh(&format!("exec {gpulock} -- {work}")).start();
+        assert!(waiter.error_line().contains("waiting for"));
+        waiter
+    };
+    let kinds = ["$G run", "$G run", "$G run --max-time 1m", "$OLD run"];
+    let waiters: Vec<_> = kinds.into_iter().cycle().take(24).map(start).collect();
+    holder.finish();
+    waiters.into_iter().for_each(|waiter| assert_eq!(waiter.finish().ok(), "alone"));
+}
+
+#[test]
+fn the_first_release_sees_memory_as_a_share_and_its_waiters_are_not_passed() {
+    let Some(node) = MixedNode::new(Sandbox::with_cards(&[24, 80])) else { return };
+    let _holder = node.hold(&format!("exec $G run --memory 10Gi --name x --max-time 1h -- {WORK}"));
+    node.sh("$OLD run --no-wait --only 0 --share 14/24 true").finish().ok();
+    node.sh("$OLD run --no-wait --only 0 --share 0.584 true").finish().fails(75, "held by");
+    let _large = node.wait_for("$OLD", "--gpus 2");
+    node.sh("$G run --no-wait --max-time 1m true").finish().fails(75, "1 ahead");
+}
+
+#[test]
 fn two_users_share_a_pool_whichever_release_made_it() {
     if lacks(&["root"]) {
         return;

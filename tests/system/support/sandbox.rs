@@ -23,6 +23,18 @@ impl Sandbox {
         Sandbox::with(&format!("simulate = {gpus}"))
     }
 
+    /// With simulated GPUs of so many GiB each.
+    pub fn with_cards(sizes: &[u64]) -> Sandbox {
+        let card = |(index, gib): (usize, &u64)| {
+            let (uuid, model) = (format!("GPU-{index}"), format!("Card {gib}"));
+            serde_json::json!({"index": index, "uuid": uuid, "model": model, "memory_mib": gib << 10})
+        };
+        let (sandbox, devices) = (Sandbox::with(""), Vec::from_iter(sizes.iter().enumerate().map(card)));
+        sandbox.write("node.json", &serde_json::json!({"devices": devices}).to_string());
+        sandbox.set(&format!("simulate = {:?}", sandbox.path("node.json")));
+        sandbox
+    }
+
     pub fn on(double: &Double) -> Sandbox {
         Sandbox::with(&format!("nvml_library = {:?}", double.library()))
     }
@@ -153,6 +165,12 @@ impl Sandbox {
         let states =
             status["devices"].as_array().unwrap().iter().map(|device| device["state"].as_str().unwrap());
         states.collect::<Vec<_>>().join(" ")
+    }
+
+    /// The pids of the waiters, in the order that `status` gives.
+    #[track_caller]
+    pub fn waiting(&self) -> Vec<i64> {
+        self.status()["waiting"].as_array().unwrap().iter().map(|it| it["pid"].as_i64().unwrap()).collect()
     }
 
     /// The names of the locks in `lock/pool` or `jobs`.
