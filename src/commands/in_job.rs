@@ -103,6 +103,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
         until: run.until,
         scope: None,
         labels: Default::default(),
+        booked: Default::default(),
     };
     let booked = scheduler.ask(settings).inspect_err(|error| leave_reason(&unasked, error))?;
     let take = || {

@@ -36,12 +36,19 @@ pub fn run(root: Root, stage: Stage, scheduler: &dyn Scheduler, overrides: &Over
             let granted = prolog::run(root, &settings, scheduler);
             let delivered =
                 granted.and_then(|variables| variables.map_or(Ok(()), |it| scheduler.deliver(&it)));
-            return delivered.map_or_else(|error| refuse(&settings, scheduler, &error), |()| 0);
+            match delivered {
+                Ok(()) => {}
+                Err(error) if scheduler.have_job_print(&settings, &error) => {
+                    journal::refused(&settings, scheduler.job().id, error)
+                }
+                Err(error) => return refuse(&settings, scheduler, &error),
+            }
         }
         (Ok(settings), Stage::Epilog) => {
             // `observe` may have been switched while the job ran.
             epilog(root, &Settings { observe: false, ..settings.clone() }, scheduler);
             epilog(root, &settings.for_observing(), scheduler);
+            scheduler.after_epilog();
         }
         (Err(error), Stage::Prolog) => return refuse(&Settings::default(), scheduler, &error.into()),
         (Err(error), Stage::Epilog) => say(error),

@@ -69,7 +69,7 @@ fn grant(
     let hold = match take(Duration::ZERO) {
         Err(AcquireError::Shortage(_)) => {
             reclaim(root, settings, scheduler).unwrap_or_else(|error| journal::warn(settings, error));
-            take(settings.job_wait)?
+            take(scheduler.patience(settings))?
         }
         taken => taken?,
     };

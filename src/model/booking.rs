@@ -10,6 +10,27 @@ pub struct Booking {
     pub typed: Vec<(String, usize)>,
     /// The devices, when the scheduler chose them itself.
     pub picked: Option<Picked>,
+    /// What each of its GPUs has to be.
+    pub limits: Vec<CardLimit>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CardLimit {
+    Model(String),
+    /// The scheduler compares a consumable with the host's total, and anything else with one card's size.
+    Memory {
+        bytes: f64,
+        is_consumable: bool,
+    },
+}
+
+impl std::fmt::Display for CardLimit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            CardLimit::Model(model) => write!(out, "the model {model}"),
+            CardLimit::Memory { bytes, .. } => write!(out, "{} MiB", *bytes as u64 >> 20),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

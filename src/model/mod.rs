@@ -8,6 +8,7 @@ pub mod ledger;
 pub mod memory;
 pub mod name;
 pub mod node;
+pub mod offer;
 pub mod passing;
 pub mod placement;
 pub mod record;

@@ -6,6 +6,7 @@ use super::share::Share;
 use super::variables::Variables;
 use crate::sys::process::ProcessId;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -88,6 +89,9 @@ pub struct Job {
     pub scope: Option<String>,
     #[serde(default)]
     pub labels: JobLabels,
+    /// What it booked of each Grid Engine complex that counts GPUs, for the load sensor.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub booked: BTreeMap<String, f64>,
 }
 
 /// What else the scheduler calls a job by. These are only shown and logged.

@@ -42,6 +42,8 @@ pub struct Request {
     pub model: Option<String>,
     /// The part of `count` that a scheduler booked by type.
     pub typed: Vec<(String, usize)>,
+    /// It takes the smallest cards first, because later jobs may ask for the others by model or memory.
+    pub spares_large_cards: bool,
     pub ignore_busy: bool,
     /// The holder will start several processes on each device, which an exclusive card does not allow.
     pub is_for_several_processes: bool,
@@ -79,6 +81,7 @@ impl Request {
             min_memory: None,
             model: None,
             typed: Vec::new(),
+            spares_large_cards: false,
             ignore_busy: false,
             is_for_several_processes: false,
             is_settled: false,

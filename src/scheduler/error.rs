@@ -1,6 +1,6 @@
 //! Why a job gets no grant, and whose fault that is.
 
-use super::{grid_engine, slurm};
+use super::{grid_engine::qmaster::AnswerError, slurm};
 use crate::acquire::AcquireError;
 use crate::device::DeviceError;
 use crate::model::fault::{Fault, Lack};
@@ -24,11 +24,15 @@ pub enum JobError {
     #[error("cannot ask the scheduler what the job booked: {0}")]
     Query(#[from] ChildError),
     #[error(transparent)]
-    GridEngine(#[from] grid_engine::qmaster::AnswerError),
+    GridEngine(#[from] AnswerError),
     #[error(transparent)]
     Slurm(#[from] slurm::report::ScontrolError),
     #[error("the job booked {0} GPUs on this node; ask for a whole number, or for a fraction below one")]
     Amount(f64),
+    #[error("the job's request cannot be met: {0}")]
+    Unsuited(String),
+    #[error("the scheduler offers {0} here, which the node does not have; `gpulock doctor` prints the fix")]
+    NoSuchCard(String),
     #[error(
         "the scheduler picked GPU {0}, which this node does not have; compare its configuration with `gpulock status`"
     )]
@@ -66,10 +70,14 @@ impl JobError {
     pub fn fault(&self) -> Fault {
         use AcquireError::{Device, Impossible, OutOfService, Shortage};
         match self {
-            JobError::Amount(_) | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
-            JobError::Acquire(Impossible(_)) | JobError::NoSuchPick(_) | JobError::ExcludedPick(_) => {
-                Fault::Node(Lack::Count)
-            }
+            JobError::Amount(_)
+            | JobError::Unsuited(_)
+            | JobError::GridEngine(AnswerError::NotAnAmount { .. })
+            | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
+            JobError::Acquire(Impossible(_))
+            | JobError::NoSuchCard(_)
+            | JobError::NoSuchPick(_)
+            | JobError::ExcludedPick(_) => Fault::Node(Lack::Count),
             JobError::Acquire(OutOfService(_) | Device(_)) | JobError::Device(_) => {
                 Fault::Node(Lack::WorkingGpus)
             }

@@ -47,11 +47,24 @@ pub trait Scheduler {
         side: Side,
     ) -> Result<(Request, NewHold), JobError>;
 
+    /// How long root's prolog waits for GPUs that are still held.
+    fn patience(&self, settings: &Settings) -> std::time::Duration {
+        settings.job_wait
+    }
+
     /// Hands the variables to the job, in the way that this hook has to.
     fn deliver(&self, variables: &Variables) -> Result<(), JobError>;
 
     /// Tells the job's owner why it gets nothing. True if this also sent the job back to the queue.
     fn refuse(&self, settings: &Settings, error: &JobError) -> bool;
+
+    /// For a job whose owner would never see a refusal: true if it will now only print `error` and fail.
+    fn have_job_print(&self, _settings: &Settings, _error: &JobError) -> bool {
+        false
+    }
+
+    /// The last thing that root's epilog does.
+    fn after_epilog(&self) {}
 
     /// What this hook exits with after a refusal.
     fn exit_code(&self, fault: Fault) -> u8;

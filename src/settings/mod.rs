@@ -5,6 +5,7 @@ pub mod value;
 
 use crate::sys::privilege::Privilege;
 use serde::Deserialize;
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -49,6 +50,12 @@ pub struct Settings {
     pub ignore_processes: Vec<String>,
     #[serde(deserialize_with = "value::list")]
     pub slot_queues: Vec<String>,
+    #[serde(deserialize_with = "value::pairs")]
+    pub models: BTreeMap<String, String>,
+    #[serde(deserialize_with = "value::list")]
+    pub model_resources: Vec<String>,
+    #[serde(deserialize_with = "value::list")]
+    pub memory_resources: Vec<String>,
     #[serde(deserialize_with = "value::parsed")]
     pub scheduler_only: bool,
     #[serde(deserialize_with = "value::parsed")]
@@ -98,6 +105,9 @@ impl Default for Settings {
             exclude: Vec::new(),
             ignore_processes: Vec::new(),
             slot_queues: Vec::new(),
+            models: BTreeMap::new(),
+            model_resources: vec!["gpu_type".into()],
+            memory_resources: vec!["gpu_mem".into(), "gpu_memory".into()],
             scheduler_only: false,
             confine: false,
             observe: false,

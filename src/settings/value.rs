@@ -2,6 +2,7 @@
 
 use crate::model::node::parse::MOST_DEVICES;
 use serde::de::{Deserialize, Deserializer, Error};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -104,6 +105,15 @@ pub fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let joined = items(deserializer)?.join(",");
     Ok(joined.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect())
+}
+
+/// A list of `NAME=VALUE`.
+pub fn pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let pair = |item: &String| match item.split_once('=') {
+        Some((name, value)) => Ok((name.trim().to_owned(), value.trim().to_owned())),
+        None => Err(Error::custom(format_args!("`{item}` is not NAME=VALUE"))),
+    };
+    list(deserializer)?.iter().map(pair).collect()
 }
 
 /// One text, split as a shell would, or an array of words.

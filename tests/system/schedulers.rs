@@ -28,8 +28,13 @@ scenarios!(
         in_the_script,
         interrupted,
         interactive,
+        models,
         monitoring,
+        no_user_closes_a_node,
+        observing,
         owner,
+        refusals,
+        sensor,
         sixty_jobs,
         two_hosts
     ]

@@ -1,10 +1,27 @@
 //! Matches the model names that people type to those that drivers report.
 
-use super::Device;
+use super::{Device, Node};
+
+impl Node {
+    /// Whether its GPUs are of more than one model.
+    pub fn is_mixed(&self) -> bool {
+        let mut models = self.devices.iter().filter(|it| !it.is_unidentified()).map(|it| &it.model);
+        models.next().is_some_and(|first| models.any(|model| model != first))
+    }
+}
 
 impl Device {
-    /// Whether each word of `wanted` is in the model's name, in any case and order.
+    /// Whether it failed before it told its model and size.
+    pub fn is_unidentified(&self) -> bool {
+        self.fault.is_some() && self.memory_mib.is_none()
+    }
+
+    /// Whether each word of `wanted` is in the model's name, in any case and order. `|` means or.
     pub fn matches_model(&self, wanted: &str) -> bool {
+        wanted.split('|').any(|one| self.has_words_of(one))
+    }
+
+    fn has_words_of(&self, wanted: &str) -> bool {
         let model = self.model.to_ascii_lowercase();
         let model: Vec<_> = words(&model).collect();
         let wanted = wanted.to_ascii_lowercase();

@@ -3,7 +3,7 @@
 //! A choice is of one vendor and has the models that were asked for. Among those, in this order:
 //!
 //! 1. several devices are whole cards, because CUDA gives a process only one MIG instance;
-//! 2. the least loaded devices, or the most loaded when packing;
+//! 2. the least loaded devices, or the most loaded when packing, and then if so asked the smallest;
 //! 3. all of one model;
 //! 4. the highest sum of links between them;
 //! 5. the most devices near the caller's CPUs;
@@ -37,6 +37,7 @@ pub struct Criteria {
     /// The part of `count` that must be of certain models.
     pub models: Vec<(String, usize)>,
     pub sharing: Sharing,
+    pub spares_large_cards: bool,
     /// The NUMA nodes of the caller's CPUs.
     pub near: Vec<u32>,
 }
@@ -53,7 +54,7 @@ struct Candidate {
     position: usize,
     /// Numbers the models on offer.
     model: usize,
-    /// The rank of its load; lower is better.
+    /// Its rank by rule 2; lower is better.
     tier: usize,
     /// Rules 5 and 6 as one number that can be summed; higher is better.
     merit: i64,
@@ -92,9 +93,13 @@ pub fn choose(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u64) -> 
 
 /// The offers, best first by all that can be said of one device alone.
 fn ranked_candidates(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u64) -> Vec<Candidate> {
-    let mut loads: Vec<_> = offers.iter().map(|offer| offer.load).collect();
-    loads.sort_unstable();
-    loads.dedup();
+    let cost = |offer: &Offer| {
+        let packed = (criteria.sharing == Sharing::Pack).then_some(Reverse(offer.load));
+        (packed, offer.load, node.devices[offer.device].memory_mib.filter(|_| criteria.spares_large_cards))
+    };
+    let mut costs: Vec<_> = offers.iter().map(cost).collect();
+    costs.sort_unstable();
+    costs.dedup();
     let mut models = HashMap::new();
     let mut idle: Vec<Vec<usize>> = Vec::new();
     let mut candidates = Vec::with_capacity(offers.len());
@@ -105,8 +110,7 @@ fn ranked_candidates(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u
             *models.entry((device.vendor, &device.model, device.mig_parent.is_some())).or_insert(known);
         idle.resize(models.len(), Vec::new());
         idle[model].extend((offer.load == Load::IDLE).then_some(offer.device));
-        let lighter = loads.partition_point(|load| *load < offer.load);
-        let tier = if criteria.sharing == Sharing::Spread { lighter } else { loads.len() - lighter };
+        let tier = costs.partition_point(|other| *other < cost(offer));
         let is_near = device.numa.is_some_and(|numa| criteria.near.contains(&numa));
         candidates.push(Candidate {
             position: offer.device,

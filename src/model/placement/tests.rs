@@ -31,7 +31,13 @@ fn idle(node: &Node) -> Vec<Offer> {
 }
 
 fn any(count: usize) -> Criteria {
-    Criteria { count, models: Vec::new(), sharing: Sharing::Spread, near: Vec::new() }
+    Criteria {
+        count,
+        models: Vec::new(),
+        sharing: Sharing::Spread,
+        spares_large_cards: false,
+        near: Vec::new(),
+    }
 }
 
 fn quarters(count: u32) -> Load {
@@ -111,6 +117,7 @@ fn random_case(random: &mut Rng, size: usize) -> (Node, Vec<Offer>, Criteria) {
         models: types.into_iter().map(typed).collect(),
         count: random.usize(1..=size),
         sharing: random.choice([Sharing::Spread, Sharing::Pack]).unwrap(),
+        spares_large_cards: false,
         near: (0..random.u32(..2)).collect(),
     };
     (node, offers, criteria)

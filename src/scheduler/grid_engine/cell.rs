@@ -6,6 +6,7 @@ use crate::scheduler::{error::JobError, query::Client};
 use crate::settings::Settings;
 use crate::sys::child::{self, ChildError};
 use crate::sys::process::Process;
+use std::collections::BTreeSet;
 use std::io::BufRead;
 use std::path::PathBuf;
 
@@ -69,6 +70,18 @@ impl Cell {
         let is_certain = listing.requests_for(resource).next().is_none()
             && (amount == 0.0 || (task.slots == 1 && task.is_master));
         if is_certain { Ok(Booking { amount, ..Booking::default() }) } else { Err(denial.into()) }
+    }
+
+    /// The names of the consumables that jobs can book on `host`. A mere submit host may ask this.
+    pub fn consumables(&self, settings: &Settings, host: &str) -> Result<BTreeSet<String>, ChildError> {
+        let arguments = ["-F", "-q", &format!("*@{host}"), "-u", "root"];
+        let listing = self.0.run(settings.qstat.as_deref(), "qstat", &arguments)?;
+        // A line is like `hc:gpu=4`. In place of the `c`, a load value has `l` and a fixed one `f`.
+        let name = |line: &str| {
+            let (source, name) = line.strip_prefix('\t')?.split_once('=')?.0.split_once(':')?;
+            source.ends_with(['c', 'l', 'L']).then(|| name.to_owned())
+        };
+        Ok(String::from_utf8_lossy(&listing).lines().filter_map(name).collect())
     }
 
     pub fn qconf(&self, settings: &Settings, arguments: &[&str]) -> Result<Vec<u8>, ChildError> {

@@ -5,6 +5,7 @@ use crate::model::record::{JobId, SchedulerName};
 use crate::sys::dir::{self, FileError};
 use crate::sys::process::{Process, read};
 use nix::unistd::{Uid, setfsuid};
+use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -23,6 +24,8 @@ pub struct JobFolder {
 pub struct HostSlots {
     pub host: String,
     pub is_master: bool,
+    /// Whether the job has slots on other hosts too.
+    pub has_others: bool,
     pub by_queue: Vec<(String, u32)>,
 }
 
@@ -112,24 +115,38 @@ impl JobFolder {
         // Only the master host has the list.
         let own = || {
             let by_queue = vec![(self.config("queue")?.to_owned(), self.config("host_slots")?.parse().ok()?)];
-            Some(HostSlots { host: host?.to_owned(), is_master: false, by_queue })
+            Some(HostSlots { host: host?.to_owned(), is_master: false, has_others: true, by_queue })
         };
         listed.or_else(|error| own().ok_or(error)).map_err(FileError::at("read", &path))
     }
 
     /// Adds to the environment that the job starts with. Later lines beat the owner's.
     pub fn deliver(&self, lines: &str) -> dir::Result<()> {
-        let path = self.path.join("environment");
-        let append = || {
-            let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
-            std::fs::File::options().append(true).custom_flags(flags).open(&path)?.write_all(lines.as_bytes())
-        };
-        // As the folder's owner, since root is squashed where the spool is on NFS.
-        let owner = self.path.metadata().map_err(FileError::at("inspect", &self.path))?.uid();
-        let root = setfsuid(Uid::from_raw(owner));
-        let appended = append();
+        self.append("environment", lines.as_bytes())
+    }
+
+    pub fn read(&self, name: &str) -> Option<String> {
+        read(self.path.join(name)).ok()
+    }
+
+    pub fn append(&self, name: &str, bytes: &[u8]) -> dir::Result<()> {
+        self.write(name, File::options().append(true).create(true), bytes)
+    }
+
+    /// In place, from the start, since the shepherd has the file open.
+    pub fn overwrite(&self, name: &str, text: &str) -> dir::Result<()> {
+        self.write(name, File::options().write(true), text.as_bytes())
+    }
+
+    fn write(&self, name: &str, options: &mut OpenOptions, bytes: &[u8]) -> dir::Result<()> {
+        let path = self.path.join(name);
+        // As the file's owner, or else the folder's, since root is squashed where the spool is on NFS.
+        let metadata = path.symlink_metadata().or_else(|_| self.path.metadata());
+        let root = setfsuid(Uid::from_raw(metadata.map_err(FileError::at("inspect", &self.path))?.uid()));
+        let file = options.custom_flags(nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK).open(&path);
+        let written = file.and_then(|mut file| file.write_all(bytes));
         setfsuid(root);
-        appended.map_err(FileError::at("append to", &path))
+        written.map_err(FileError::at("write", &path))
     }
 }
 
@@ -148,6 +165,7 @@ impl HostSlots {
         (!by_queue.is_empty()).then(|| HostSlots {
             host: host.to_owned(),
             is_master: is_same_host(host, master),
+            has_others: by_queue.len() < hostfile.trim().lines().count(),
             by_queue,
         })
     }

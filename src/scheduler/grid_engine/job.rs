@@ -3,11 +3,11 @@
 use super::cell::Cell;
 use super::folder::{HostSlots, JobFolder};
 use super::qmaster::{self, TaskOnHost};
-use super::rsmap;
+use super::{models, refusal, rsmap};
 use crate::acquire::NewHold;
 use crate::model::booking::{Booking, Picked};
 use crate::model::fault::{Fault, Lack};
-use crate::model::record::{Enclosing, Job, JobId, SchedulerName, Until};
+use crate::model::record::{Enclosing, Job, JobId, JobLabels, SchedulerName, Until};
 use crate::model::request::{Cpus, Request};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, share::Share};
@@ -19,6 +19,7 @@ use crate::sys::process::{self, Process, ProcessId};
 use crate::sys::{self, mark, privilege::Privilege};
 use crate::text::{printable, say};
 use std::env::var;
+use std::time::{Duration, Instant};
 
 /// The shepherd is the parent of a job's prolog, work and epilog.
 pub const FINDER: Finder = Finder {
@@ -30,6 +31,11 @@ pub const FINDER: Finder = Finder {
 };
 pub const SHEPHERD: &str = "sge_shepherd";
 
+/// What a prolog's exit code means to the shepherd.
+const REQUEUE: u8 = 99;
+const JOB_IN_ERROR: u8 = 100;
+const QUEUE_IN_ERROR: u8 = 1;
+
 /// The jobs that share a card through an RSMAP are booked to this one hold, which keeps everybody else off the card.
 const RSMAP_PARTS: &str = "rsmap-parts";
 
@@ -37,6 +43,7 @@ pub struct GridEngine {
     run: JobRun,
     shepherd: Option<Process>,
     pub folder: Option<JobFolder>,
+    began: Instant,
 }
 
 impl GridEngine {
@@ -71,6 +78,7 @@ impl GridEngine {
             run: JobRun { id: folder.id, run: 0, until, role },
             shepherd: Some(shepherd),
             folder: Some(folder),
+            began: Instant::now(),
         })
     }
 
@@ -94,7 +102,12 @@ impl GridEngine {
             true => Until::SupervisorEnds { process: caller, group: None },
             false => Until::CallerEnds { process: caller },
         };
-        Some(GridEngine { run: JobRun { id, run: 0, until, role }, shepherd: None, folder })
+        Some(GridEngine {
+            run: JobRun { id, run: 0, until, role },
+            shepherd: None,
+            folder,
+            began: Instant::now(),
+        })
     }
 
     fn slots(&self, settings: &Settings) -> Result<HostSlots, JobError> {
@@ -108,6 +121,7 @@ impl GridEngine {
             HostSlots {
                 host: settings.node.clone(),
                 is_master: true,
+                has_others: false,
                 by_queue: vec![(var("QUEUE").unwrap_or_default(), slots)],
             }
         }))
@@ -115,6 +129,10 @@ impl GridEngine {
 
     fn allowed_devices(&self) -> Vec<&str> {
         self.folder.as_ref().map(JobFolder::allowed_devices).unwrap_or_default()
+    }
+
+    fn rest_of_stay(&self, settings: &Settings) -> Duration {
+        refusal::least_stay(settings, self.run.id.number).saturating_sub(self.began.elapsed())
     }
 
     fn cell(&self, settings: &Settings) -> Cell {
@@ -145,18 +163,25 @@ impl Scheduler for GridEngine {
             slots.by_queue.clone_from(&listing.slots_by_queue);
             task.slots = slots.count(|_| true).max(1);
         }
+        let mut booked = models::counts(settings, &listing, &task)?;
         let stated = listing.booking(&settings.resource, &task, None)?;
+        let stated = stated.or((!booked.is_empty()).then(Booking::default));
         let booking = match (slots.count(|queue| settings.slot_queues.contains(queue)), stated) {
             (0, Some(booking)) | (_, Some(booking @ Booking { picked: Some(_), .. })) => booking,
             (0, None) => cell.unstated_booking(settings, &listing, &task)?,
             (gpu_slots, _) => Booking { amount: gpu_slots.into(), ..Booking::default() },
         };
+        let amount = booking.amount;
+        let booking = models::add_to(booking, &booked, settings, &listing, &task);
+        booked.insert(settings.resource.clone(), amount);
+        let queue = slots.by_queue.first().map(|(queue, _)| queue.clone()).filter(|it| !it.is_empty());
         if settings.confine && booking.amount > 0.0 && matches!(role, Role::RootHook(_)) {
             self.folder.as_ref().and_then(JobFolder::group).ok_or(JobError::NoGroupToConfine)?;
         }
         Ok(BookedJob {
             job: Job {
-                labels: Default::default(),
+                labels: JobLabels { id: None, project: listing.project, queue },
+                booked,
                 id,
                 run,
                 owner: listing.owner_uid.unwrap_or_else(sys::uid),
@@ -169,8 +194,12 @@ impl Scheduler for GridEngine {
             // The shepherd is bound to the job's CPUs before it runs the prolog.
             cpus: Cpus::Inherited,
             // Confinement, ours or the scheduler's, hides devices and so renumbers the rest.
+            // `qrsh -V` and mpirun carry the list to other hosts, where an index would name another job's GPU.
             style: Style {
-                uuids: settings.ids == Ids::Uuid || settings.confine || !self.allowed_devices().is_empty(),
+                uuids: settings.ids == Ids::Uuid
+                    || settings.confine
+                    || slots.has_others
+                    || !self.allowed_devices().is_empty(),
                 sge_gpu: true,
                 keeps_list: false,
             },
@@ -185,7 +214,15 @@ impl Scheduler for GridEngine {
         side: Side,
     ) -> Result<(Request, NewHold), JobError> {
         let mut new = booked.new_hold(side);
-        let Some(Picked::Ids(ids)) = &booked.booking.picked else { return Ok((booked.request(node)?, new)) };
+        let Booking { picked, typed, limits, .. } = &booked.booking;
+        let Some(Picked::Ids(ids)) = picked else {
+            let request = Request {
+                typed: typed.clone(),
+                spares_large_cards: node.is_mixed(),
+                ..booked.request(node)?
+            };
+            return Ok((models::narrow(request, limits, settings, node)?, new));
+        };
         let cards = rsmap::cards(node, ids, &self.allowed_devices())?;
         // If qconf fails, the job holds its cards whole. That can make another job wait, and no worse.
         let host =
@@ -208,19 +245,39 @@ impl Scheduler for GridEngine {
         Ok(folder.deliver(&lines)?)
     }
 
-    /// The hook's output goes to the job's error file, and its exit code does the rest.
-    fn refuse(&self, _: &Settings, error: &JobError) -> bool {
+    fn patience(&self, settings: &Settings) -> Duration {
+        settings.job_wait.max(self.rest_of_stay(settings))
+    }
+
+    /// The hook's output goes to the job's error file, and its exit code and the epilog do the rest.
+    fn refuse(&self, settings: &Settings, error: &JobError) -> bool {
         say(error);
+        let (Role::RootHook(root), Some(folder)) = (self.run.role, &self.folder) else { return false };
+        let _ = refusal::leave_reason(folder, &format!("gpulock on {}: {error}", settings.node));
+        if self.exit_code(error.fault()) == REQUEUE {
+            std::thread::sleep(self.rest_of_stay(settings));
+            let _ = refusal::count(root, settings, self.run.id.number);
+        }
         false
     }
 
+    /// Not where jobs may be confined, since the owner can get code into that command, as through LD_PRELOAD.
+    fn have_job_print(&self, settings: &Settings, error: &JobError) -> bool {
+        let is_qrsh = |folder: &&JobFolder| folder.config("script_file") == Some("QRSH");
+        let folder =
+            self.folder.as_ref().filter(is_qrsh).filter(|_| !settings.confine && settings.flaw.is_none());
+        folder.is_some_and(|it| refusal::replace_qrsh_command(it, &format!("gpulock: {error}")).is_ok())
+    }
+
+    fn after_epilog(&self) {
+        let _ = self.folder.as_ref().map(refusal::report_to_execd);
+    }
+
     fn exit_code(&self, fault: Fault) -> u8 {
-        const REQUEUE: u8 = 99;
-        const JOB_IN_ERROR: u8 = 100;
-        const QUEUE_IN_ERROR: u8 = 1;
         match fault {
-            Fault::Passing | Fault::Node(Lack::WorkingGpus) => REQUEUE,
-            Fault::Job | Fault::Node(Lack::Count) => JOB_IN_ERROR,
+            Fault::Job => JOB_IN_ERROR,
+            // The load sensor, which measures the node by itself, keeps further jobs from what it lacks.
+            Fault::Passing | Fault::Node(Lack::WorkingGpus | Lack::Count) => REQUEUE,
             Fault::Node(Lack::SetUp) => QUEUE_IN_ERROR,
         }
     }

@@ -3,6 +3,8 @@
 pub mod cell;
 mod folder;
 pub mod job;
+pub mod models;
 pub mod qmaster;
+mod refusal;
 pub mod rsmap;
 pub mod starter;

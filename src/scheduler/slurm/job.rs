@@ -168,6 +168,7 @@ impl Scheduler for Slurm {
             name: Job::shortened(&report.name),
             until: self.run.until,
             scope: None,
+            booked: Default::default(),
             labels: JobLabels::default(),
         };
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));

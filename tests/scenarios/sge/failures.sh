@@ -12,7 +12,7 @@ expect_clean_end
 expect '0 ' "$(queries) $(output "$job")"
 
 # A missing driver stops only the job that booked a GPU.
-configure 'nvml_library = "/missing/libnvidia-ml.so.1"'
+configure 'nvml_library = "/missing/libnvidia-ml.so.1"' 'job_wait = "1s"'
 job=$(start driverless -l gpu=1)
 eventually has_said "$job" 'the job booked GPUs, but .*/missing/libnvidia-ml'
 start no-need >/dev/null
@@ -20,9 +20,9 @@ expect '' "$(seen no-need)"
 started driverless && fail "started without a driver"
 
 # It is tried again for as long as qstat fails or hangs.
-configure 'simulate = 4' 'qstat = "sh -c \"echo no qmaster >&2; exit 1\""'
+configure 'simulate = 4' 'qstat = "sh -c \"echo no qmaster >&2; exit 1\""' 'job_wait = "1s"'
 eventually has_said "$job" 'no qmaster'
-configure 'simulate = 4' 'qstat = "sh -c \"sleep 600\""' 'query_timeout = "1s"'
+configure 'simulate = 4' 'qstat = "sh -c \"sleep 600\""' 'query_timeout = "1s"' 'job_wait = "1s"'
 eventually has_said "$job" 'no answer within 1s'
 
 # A user's hold delays it, by name.
@@ -34,16 +34,17 @@ eventually has_said "$job" "GPU 0 held by bob's hold \(pid"
 finish squatter
 expect 0 "$(seen driverless)"
 
+# The host claims more than it has. That is no fault of the job, which another host could run.
 too_big=$(start too-big -l gpu=2)
-eventually prints Eqw state "$too_big"
-expect_match '2 GPUs can never be granted: this node has 1 GPU' "$(output "$too_big")"
+eventually has_reason "$too_big" '2 GPUs can never be granted: this node has 1 GPU'
+[[ $(state "$too_big") != Eqw ]]
 qdel "$too_big"
 
 # The epilog exits 0 even then, or the finished job would run again.
 configure 'simulate = 1' 'colour = "blue"'
 finish driverless && finish no-need
 eventually no_jobs
-expect '' "$(qselect -qs E 2>/dev/null || true)"
+expect_open_queues
 job=$(start misconfigured)
 eventually qselect -qs E
 expect_match 'line 2: unknown key .colour.' "$(output "$job")"

@@ -21,7 +21,7 @@ for option in '-r n' -notify; do
         qdel "$job" || true
         eventually no_jobs
         eventually no_prolog
-        expect '' "$(qselect -qs E 2>/dev/null || true)"
+        expect_open_queues
     done
 done
 
@@ -31,7 +31,7 @@ for limit in s_rt=1 h_rt=1 s_cpu=1 h_fsize=64K h_data=8M; do
     eventually no_prolog
     qdel "$job" || true
     eventually no_jobs
-    expect "$limit " "$limit $(qselect -qs E 2>/dev/null || true)"
+    expect_open_queues
 done
 finish squatter && wait
 expect_clean_end

@@ -6,36 +6,25 @@ library=$("$(dirname "$0")/../../nvml/install" "$shared/nvml" one-lost)
 configure "nvml_library = '$library'" "dcgm_folder = '/run/dcgm'"
 install_hooks
 
-python3 -uc '
-import socket
-log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-log.bind("/dev/log")
-while True:
-    print(log.recv(9999).decode())' >"$shared/syslog" &
-eventually test -S /dev/log
-
-ln -s gpulock "$GPULOCK-load-sensor"
-echo "load_sensor $GPULOCK-load-sensor" >"$shared/node1"
-qconf -Aconf "$shared/node1"
-restart-execd
-reported() { qconf -se node1 | sed -n '/^load_values/,/^processors/p' | grep -E "[ ,]gpu=$1(\.0*)?(,|$)"; }
-eventually reported 3
+listen_to_syslog
+install_sensor
+eventually reported gpu=3
 
 # stays_queued JOB: a later job has been scheduled, so this one was passed over.
 stays_queued() {
     as-user bob qsub -sync y -b y true >/dev/null
     expect qw "$(state "$1")"
-    expect '' "$(output "$1" 2>/dev/null || true)"
+    [[ -z $(find "$SGE_CLUSTER_DIR/home" -name "*.o$1") ]] || fail "job $1 was dispatched"
 }
 
 gpulock drain 0 --reason 'fan noise'
 as-user bob "$GPULOCK" run --only 2 -- "$shared/hold" outside &
 eventually started outside
-eventually reported 1
+eventually reported gpu=1
 job=$(start blocked -l gpu=3)
 stays_queued "$job"
 gpulock resume 0
-eventually reported 2
+eventually reported gpu=2
 stays_queued "$job"
 qdel "$job"
 finish outside
@@ -48,7 +37,7 @@ finish accounted
 expect_clean_end
 expect '' "$(ls /run/dcgm)"
 eventually test -s /var/log/gpulock/usage.jsonl
-expect_match "\"job\":$job,\"name\":\"accounted\",\"user\":\"alice\".*\"energy_joules\":[0-9.]*[1-9].*\"ended\":\"epilog\"" \
+expect_match "\"job\":$job,\"queue\":\"all.q\",\"name\":\"accounted\",\"user\":\"alice\".*\"energy_joules\":[0-9.]*[1-9].*\"ended\":\"epilog\"" \
     "$(</var/log/gpulock/usage.jsonl)"
 
 refused=$(start refused -l gpu=1.5)

@@ -13,7 +13,7 @@ requeue() { qmod -rj "$1"; }
 restart_node() { restart-execd; }
 restart_controller() { restart-qmaster; }
 controller_pid() { cat "$SGE_CLUSTER_DIR/spool/qmaster/qmaster.pid"; }
-out_of_service() { qselect -qs E 2>/dev/null || true; }
+out_of_service() { qstat -f -qs E -u nobody 2>&1 || echo qstat failed; }
 
 soak "$1"
 echo "$(cat "$SGE_CLUSTER_DIR"/home/*/*.o* | grep -c '^gpulock: ') prologs sent their job back to the queue"

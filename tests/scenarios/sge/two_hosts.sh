@@ -38,7 +38,7 @@ end_tasks slots
 expect "$there" "$(seen slots-later)"
 finish slots-later
 expect_clean_end
-expect '' "$(on-host node2 "$GPULOCK" status | grep held || true)"
+expect_nothing_held node2
 
 # A per-job consumable is booked on the master alone.
 set_complex 'gpu gpu INT <= YES JOB 0 0'

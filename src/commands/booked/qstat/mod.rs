@@ -7,6 +7,7 @@ use crate::model::booking::Booking;
 use crate::scheduler::answer::{excerpt, skip_to};
 use crate::scheduler::error::JobError;
 use crate::scheduler::grid_engine::cell::{Cell, LARGEST_LISTING};
+use crate::scheduler::grid_engine::models;
 use crate::scheduler::grid_engine::qmaster::{self, AnswerError, JobListing, TaskOnHost};
 use crate::settings::Settings;
 use crate::sys::{child::OUTPUT_LIMIT, dir::FileError};
@@ -27,8 +28,10 @@ pub fn booking(settings: &Settings, inquiry: &Inquiry) -> Result<Booking, JobErr
         Some(path) => read(&mut super::open(path).map_err(FileError::at("read", path))?, &task, resource)?,
         None => cell.list_job(settings, job, |answer| read(answer, &task, resource))??,
     };
-    match (listing.booking(resource, &task, None)?, &inquiry.complexes) {
-        (Some(booking), _) => Ok(booking),
+    let by_model = models::counts(settings, &listing, &task)?;
+    let stated = listing.booking(resource, &task, None)?.or((!by_model.is_empty()).then(Booking::default));
+    match (stated, &inquiry.complexes) {
+        (Some(booking), _) => Ok(models::add_to(booking, &by_model, settings, &listing, &task)),
         (None, Some(file)) => {
             let complex = qmaster::read_complex(&super::read(file)?, resource)?;
             Ok(listing.booking(resource, &task, Some(&complex))?.unwrap_or_default())

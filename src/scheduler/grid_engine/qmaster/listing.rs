@@ -67,6 +67,10 @@ impl TaskOnHost<'_> {
         self.task.is_none_or(|ours| task.parse() == Ok(ours))
     }
 
+    pub fn is_in(&self, scope: RequestScope) -> bool {
+        scope == RequestScope::All || (scope == RequestScope::Master) == self.is_master
+    }
+
     fn times_booked(&self, scope: RequestScope, consumable: Consumable) -> f64 {
         let master = u32::from(self.is_master);
         let slots = match scope {

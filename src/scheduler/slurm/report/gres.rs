@@ -55,7 +55,7 @@ pub fn booking(list: &str, resource: &str) -> Result<Booking, ScontrolError> {
         (true, false) => Some(Picked::Parts(parts.into_iter().collect(), share)),
         (false, _) => Some(Picked::Positions(whole.union(&parts).copied().collect())),
     };
-    Ok(Booking { amount, typed: typed.into_iter().collect(), picked })
+    Ok(Booking { amount, typed: typed.into_iter().collect(), picked, ..Booking::default() })
 }
 
 /// Each type of `gres` in a node's `Gres=` and its count, in order. A missing type is empty.

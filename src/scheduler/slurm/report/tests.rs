@@ -35,7 +35,11 @@ fn reads_every_form_of_gres() {
         ("shard:3(0/4,3/4)", "gpu", 0.0, &[], Some(Picked::Parts(vec![1], Share::new(3, 4).ok()))),
     ] {
         let typed = typed.iter().map(|&(model, count)| (model.to_owned(), count)).collect();
-        assert_eq!(gres::booking(list, resource), Ok(Booking { amount, typed, picked }), "{list}");
+        assert_eq!(
+            gres::booking(list, resource),
+            Ok(Booking { amount, typed, picked, ..Booking::default() }),
+            "{list}"
+        );
     }
     for broken in [
         "gpu:2(IDX:0-999999999)",
