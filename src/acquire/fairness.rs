@@ -52,10 +52,6 @@ pub fn take_or_pass(survey: &Survey, turn: &Turn, outlook: &Outlook) -> Result<O
     if !outlook.could_pass {
         return Ok(None);
     }
-    let mut turn = passing(survey, turn, &outlook.ahead);
-    if outlook.is_behind_own {
-        // A device that nobody keeps is for the earlier requests of its user.
-        turn.keep_to(&outlook.ahead);
-    }
+    let turn = passing(survey, turn, &outlook.ahead);
     Ok(survey.choose(|at| turn.is_open(at))?.map(|record| Record { passed: Some(sys::uptime()), ..record }))
 }

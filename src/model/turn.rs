@@ -1,7 +1,7 @@
 //! Whose turn it is.
 //!
 //! The queue has a front, which is served in order, and a backlog for each user. A request stays in the
-//! backlog while an earlier one of its user wants all the same devices, and then joins the end of the front.
+//! backlog while an earlier one of its user leaves it too few devices, and then joins the end of the front.
 //! So users take turns, and since nobody ever joins the front ahead of another, nobody starves.
 
 use super::device_list::{DeviceList, TaggedDevice};
@@ -119,8 +119,14 @@ impl Turn {
     }
 
     /// Whether `ticket` wants every device that this request could use.
-    pub fn is_covered_by(&self, ticket: &Ticket) -> bool {
+    fn is_covered_by(&self, ticket: &Ticket) -> bool {
         ticket.level == self.ticket.level && self.wanted.iter().all(|it| ticket.devices.has(it))
+    }
+
+    /// Whether `ticket` leaves this request too few devices.
+    pub fn is_blocked_by(&self, ticket: &Ticket) -> bool {
+        let left = self.wanted.iter().filter(|it| !ticket.devices.has(it));
+        ticket.level == self.ticket.level && left.count() < self.ticket.count
     }
 
     /// Whether `ticket` ends soon enough to pass others.
@@ -144,14 +150,14 @@ impl Turn {
         waiter.state == WaiterState::Limited && self.is_own_earlier(waiter)
     }
 
-    fn is_own_earlier(&self, waiter: &Waiter) -> bool {
+    pub fn is_own_earlier(&self, waiter: &Waiter) -> bool {
         waiter.uid == self.uid && waiter.ticket.arrival < self.ticket.arrival
     }
 
     /// Whether `waiter` keeps this request in the backlog.
     pub fn stays_behind(&self, waiter: &Waiter) -> bool {
         self.is_own_earlier(waiter)
-            && self.is_covered_by(&waiter.ticket)
+            && self.is_blocked_by(&waiter.ticket)
             && (self.has_to_respect(waiter) || self.is_limited_with(waiter))
     }
 
@@ -180,11 +186,5 @@ impl Turn {
         let mut rivals = ahead.iter().filter(|it| self.has_to_respect(it) && self.competes_with(&it.ticket));
         rivals.clone().next().is_some_and(|first| !needs_no_more(first))
             && !rivals.any(|it| self.is_short(&it.ticket) && needs_no_more(it))
-    }
-
-    /// Gives up all but what one of `waiters` keeps.
-    pub fn keep_to(&mut self, waiters: &[Waiter]) {
-        let is_kept = |device| waiters.iter().any(|it| it.keeps(device, self.ticket.level.as_deref()));
-        self.wanted.iter().zip(&mut self.open).for_each(|(it, is_open)| *is_open &= is_kept(it));
     }
 }

@@ -63,6 +63,8 @@ pub struct Predecessors {
     pub tickets: Vec<SeenTicket>,
     /// False before the first search, and after one that passed a request which may yet go on.
     is_complete: bool,
+    /// Whether those in its way, near or far, want different devices.
+    are_mixed: bool,
 }
 
 impl Predecessors {
@@ -70,9 +72,13 @@ impl Predecessors {
     pub fn update(&mut self, turn: &Turn) -> bool {
         self.tickets.retain_mut(|seen| {
             let is_there = seen.look_again().unwrap_or(true);
+            let (ticket, own) = (&seen.waiter.ticket, &turn.ticket);
+            // Then whatever else was in this request's way was in that one's too.
+            let stands_for_all =
+                !self.are_mixed || (ticket.devices == own.devices && ticket.count >= own.count);
             self.is_complete &= match is_there {
                 true => turn.stays_behind(&seen.waiter),
-                false => seen.is_first && seen.waiter.ticket.devices == turn.ticket.devices,
+                false => seen.is_first && stands_for_all,
             };
             is_there
         });
@@ -86,7 +92,7 @@ impl Predecessors {
         end: Option<&str>,
         turn: &Turn,
     ) -> dir::Result<Predecessors> {
-        let mut found = Predecessors { tickets: Vec::new(), is_complete: true };
+        let mut found = Predecessors { is_complete: true, ..Predecessors::default() };
         if let Some(Backlog { folder, .. }) = backlog {
             found.add_from(folder, end, turn)?;
         }
@@ -103,16 +109,18 @@ impl Predecessors {
         let mut met_first_release = false;
         for name in folder.names(end)?.iter().rev() {
             let Some(ticket) = folder.ticket(name) else { continue };
-            let is_covering = turn.is_covered_by(&ticket);
+            let is_blocking = turn.is_blocked_by(&ticket);
+            let differs = |it: &SeenTicket| it.waiter.ticket.devices != ticket.devices;
+            self.are_mixed |= is_blocking && self.tickets.iter().any(differs);
             let is_same_kind = |it: &SeenTicket| turn.is_short(&it.waiter.ticket) == turn.is_short(&ticket);
-            let is_needed = is_covering && !self.tickets.iter().any(is_same_kind);
+            let is_needed = is_blocking && !self.tickets.iter().any(is_same_kind);
             // Whoever is next in a backlog clears out all that its user's killed requests left.
             let may_be_litter = !folder.is_front && self.tickets.is_empty();
             if !(is_needed || may_be_litter || ticket.spare.is_none()) {
                 continue;
             }
             match folder.examine(name, ticket)? {
-                Some(seen) if seen.waiter.uid == sys::uid() && is_covering => {
+                Some(seen) if seen.waiter.uid == sys::uid() && is_blocking => {
                     met_first_release |= seen.waiter.ticket.spare.is_none();
                     match turn.stays_behind(&seen.waiter) {
                         true => self.tickets.extend(is_needed.then_some(seen)),

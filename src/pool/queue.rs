@@ -161,7 +161,11 @@ impl Place {
                 outlook.watch.add_ticket(front.dir.open_file(name).ok().filter(Lifeline::is_held));
             }
         }
-        outlook.could_pass = is_first_short && turn.could_pass(&ahead);
+        // While the next of its user is on its way to the front, a free device is for that one.
+        let is_own_at_front =
+            ahead.iter().any(|it| turn.is_own_earlier(it) && it.state == WaiterState::Waiting);
+        outlook.could_pass =
+            is_first_short && (!outlook.is_behind_own || is_own_at_front) && turn.could_pass(&ahead);
         Ok(Outlook { ahead, ..outlook })
     }
 

@@ -195,6 +195,18 @@ fn a_short_command_does_not_overtake_where_nothing_is_kept() {
 }
 
 #[test]
+fn a_large_request_stays_behind_its_users_sweep_on_one_gpu_and_short_commands_use_the_rest() {
+    let node = Sandbox::new(3);
+    let (mut holder, _) = node.hold("--only 0");
+    let waiters = ["--only 0", "--only 0", "--only 0", "--gpus 3"].map(|options| node.wait_for(options));
+    node.try_run(SHORT).ok();
+    for (waiter, devices) in waiters.into_iter().zip(["0", "0", "0", "0,1,2"]) {
+        std::mem::replace(&mut holder, waiter).finish();
+        assert_eq!(holder.line(), devices);
+    }
+}
+
+#[test]
 fn a_small_share_passes_a_larger_one_that_waits_for_room() {
     let node = Sandbox::with_cards(&[80]);
     let (long, _) = node.hold("--memory 30Gi");

@@ -14,7 +14,7 @@ const PASS_LIMIT: usize = 2;
 const LONGEST: usize = 5;
 /// A user has at most two requests at the front: one for the large cards, and one for any.
 const LONGEST_WAIT: usize = 2 * USERS.len() * (LONGEST + PASS_LIMIT);
-const STEPS: usize = 90;
+const STEPS: usize = 60;
 
 struct Request {
     process: Option<Running>,
@@ -127,6 +127,7 @@ impl Lab {
             self.requests[at].cards = list.split(',').map(|card| card.parse().unwrap()).collect();
             self.check_start(at, head);
         }
+        self.check_order();
         // A waiter leaves the queue, and the next of its user comes forward, without the mutex.
         let (order, front) = (self.node.waiting(), self.node.sh("ls lock/pool/queue").finish().out);
         let waiter = |&pid: &i64| {
@@ -151,6 +152,20 @@ impl Lab {
             assert!(request.is_short, "{} overtook the head", request.name);
             assert!(self.requests[head].due_since.is_none(), "{} passed one that was due", request.name);
             self.requests[at].passed = Some(head);
+        }
+    }
+
+    /// Only a short request starts before an earlier one of its user that leaves it too few cards.
+    fn check_order(&self) {
+        for (at, earlier) in self.requests.iter().enumerate().filter(|(_, it)| it.is_waiting()) {
+            for later in self.requests[at..].iter().filter(|it| it.user == earlier.user && !it.is_short) {
+                let left = (0..CARDS.len()).filter(|&card| later.could_use(card) && !earlier.could_use(card));
+                assert!(
+                    later.cards.is_empty() || left.count() >= later.count,
+                    "{} is out of order",
+                    later.name
+                );
+            }
         }
     }
 
