@@ -29,6 +29,18 @@ pub fn gpus(count: usize) -> String {
     format!("{count} GPU{}", if count == 1 { "" } else { "s" })
 }
 
+/// What to add to a message about `error`, if one of the user's limits can be its cause.
+pub fn limit_advice(error: &std::io::Error) -> Option<&'static str> {
+    match error.raw_os_error()? {
+        nix::libc::EMFILE => Some("; raise `ulimit -n`"),
+        nix::libc::EAGAIN => {
+            Some("; end some processes, or raise `ulimit -u` or the cgroup's limit on tasks")
+        }
+        nix::libc::ENOMEM => Some("; free some memory, or raise `ulimit -v`"),
+        _ => None,
+    }
+}
+
 /// Writes one line to standard error. A closed or full stream is no reason to fail.
 pub fn say(message: impl Display) {
     use std::io::Write;

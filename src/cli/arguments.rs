@@ -1,5 +1,6 @@
 //! The command line. The comments here are the help texts.
 
+use super::help;
 use crate::commands::JobName;
 use crate::commands::doctor::CheckedScheduler;
 use crate::commands::shell::{ShellChoice, dialect::Dialect};
@@ -32,19 +33,30 @@ pub struct Cli {
 #[command(defer = true)]
 pub enum Command {
     /// Wait for GPUs, take them, and become a command
+    #[command(before_help = help::RUN_EXAMPLES, after_help = help::RUN_STATUS)]
     Run {
         #[command(flatten)]
         request: RequestOptions,
+        /// End the hold with the command itself, even if it leaves a daemon behind, as `flock -o` does
+        #[arg(long)]
+        no_inherit: bool,
         /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
-    /// Take the job's booked GPUs, or with --gpus a hold for the calling shell
+    /// Take GPUs for this shell or program; without --gpus, those that its job booked
+    #[command(before_help = help::PROLOG_EXAMPLES)]
     Prolog {
         #[command(flatten)]
         request: RequestOptions,
         #[command(flatten)]
         shell: ShellOptions,
+        /// Print the variables as one JSON object, for a program
+        #[arg(long, conflicts_with = "shell")]
+        json: bool,
+        /// Print NAME=value lines, as $GITHUB_ENV takes them
+        #[arg(long, conflicts_with_all = ["shell", "json"])]
+        env: bool,
     },
     /// Release what prolog took
     Epilog(ShellOptions),
@@ -87,7 +99,25 @@ pub enum Command {
         #[arg(long)]
         watch: bool,
     },
-    /// End holds
+    /// End your waiting requests, and with --running your commands
+    #[command(aliases = ["kill", "stop"], before_help = help::CANCEL_EXAMPLES)]
+    #[group(skip)]
+    #[command(group = clap::ArgGroup::new("which").required(true).args(["pids", "name", "all"]))]
+    Cancel {
+        /// The requests' pids, from `gpulock status`
+        #[arg(value_name = "PID")]
+        pids: Vec<Pid>,
+        /// Those that were given this --name
+        #[arg(long, value_name = "TEXT")]
+        name: Option<RequestName>,
+        /// All of yours
+        #[arg(long)]
+        all: bool,
+        /// Also stop the commands that have started, with SIGTERM and 3 seconds later SIGKILL
+        #[arg(long)]
+        running: bool,
+    },
+    /// Remove a hold whose holder is gone. To stop work, use cancel
     #[group(skip)]
     #[command(group = clap::ArgGroup::new("which").required(true).args(["ids", "job", "all"]))]
     Release {
@@ -100,7 +130,7 @@ pub enum Command {
         /// All of your holds, or as root everybody's
         #[arg(long)]
         all: bool,
-        /// Even if the holder is alive. It is not stopped, and may go on using the GPUs
+        /// Even if the holder is alive. That stops nothing: it runs on, on GPUs that then go to others
         #[arg(long)]
         force: bool,
     },
@@ -151,9 +181,9 @@ pub enum Command {
         #[arg(long)]
         quiet: bool,
     },
-    /// Sum the GPU-hours and energy of ended jobs
+    /// Show who used how many GPU-hours
     Usage {
-        /// Usage logs, plain or gzipped; - is standard input [default: this node's, with its rotated files]
+        /// Usage logs, plain or gzipped, or folders of users' logs; - is standard input [default: this node's]
         #[arg(value_name = "FILE")]
         files: Vec<PathBuf>,
         /// What to sum by
@@ -206,16 +236,16 @@ impl From<Globals> for Overrides {
 
 #[derive(Args)]
 pub struct RequestOptions {
-    /// How many GPUs
+    /// How many GPUs [default: 1]
     #[arg(long, value_name = "N|all", value_parser = count)]
     pub gpus: Option<Count>,
-    /// Take only this part of each GPU, such as 1/4 or 0.25
+    /// Take only this part of each GPU, such as 1/4 or 0.25 [default: all of it]
     #[arg(long)]
     pub share: Option<Share>,
     /// Take only this much memory of each GPU, such as 10G, on the smallest cards that have room
     #[arg(long, value_name = "SIZE", value_parser = some_memory, conflicts_with = "share")]
     memory: Option<u64>,
-    /// Choose among these GPUs, such as 0,2-3; UUIDs work too
+    /// Choose among these GPUs, such as 0,2-3; UUIDs work too [default: all, or $CUDA_VISIBLE_DEVICES]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     only: Vec<String>,
     /// Choose among GPUs with this much memory, such as 40G
@@ -227,20 +257,20 @@ pub struct RequestOptions {
     /// Also take GPUs that are in use outside gpulock
     #[arg(long)]
     ignore_busy: bool,
-    /// Stop the command after this long, with status 124. A short one may pass a large request
+    /// Stop the command after this long; a short one may pass a large request [default: no limit]
     #[arg(long, value_name = "TIME", value_parser = time_limit)]
     max_time: Option<Duration>,
     /// What to call it in `status`, `usage` and `cancel`
     #[arg(long, value_name = "TEXT")]
     name: Option<RequestName>,
-    /// Give up after this long, such as 30s, with status 75
+    /// Give up waiting after this long, such as 30s, with status 75 [default: wait for ever]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
     /// Give up at once, with status 75
     #[arg(long, conflicts_with = "timeout")]
     no_wait: bool,
-    /// How to name the GPUs in CUDA_VISIBLE_DEVICES
-    #[arg(long)]
+    /// How to name the GPUs in CUDA_VISIBLE_DEVICES [default: index, unless the numbering is in doubt]
+    #[arg(long, value_name = "index|uuid", hide_possible_values = true)]
     ids: Option<Ids>,
 }
 
@@ -262,6 +292,7 @@ impl RequestOptions {
             request,
             patience: if self.no_wait { Some(Duration::ZERO) } else { self.timeout },
             ids: self.ids,
+            ends_with_process: false,
         }
     }
 }

@@ -2,13 +2,16 @@
 
 use super::arguments::{Cli, Command};
 use super::exit_codes::Codes;
-use super::manual;
+use super::{help, manual};
+use crate::commands::cancel::Requests;
 use crate::commands::launch::Cluster;
 use crate::commands::release::Selection;
+use crate::commands::shell::{data::DataFormat, prolog::PrologOutput};
 use crate::commands::status::StatusFormat;
+use crate::commands::take::TakeOptions;
 use crate::commands::usage::{Period, UsageFormat};
 use crate::commands::{
-    Invocation, bazel, booked, doctor, drain, in_job, launch, release, run, shell, status, usage,
+    Invocation, bazel, booked, cancel, doctor, drain, in_job, launch, release, run, shell, status, usage,
 };
 use crate::model::fault::{Fault, Lack};
 use crate::scheduler::{self, Hook, Scheduler, Stage};
@@ -26,11 +29,12 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
     let wrapper = |result| Codes::WRAPPER.conclude(result);
     Codes::PLAIN.conclude(match command {
         None | Some(Command::LoadSensor) => {
-            let _ = Cli::command().write_help(&mut std::io::stderr());
+            let _ = help::command().write_help(&mut std::io::stderr());
             return Codes::PLAIN.usage;
         }
-        Some(Command::Run { request, command }) => {
-            return wrapper(run::run(invocation, &request.resolve(), &command));
+        Some(Command::Run { request, no_inherit, command }) => {
+            let options = TakeOptions { ends_with_process: no_inherit, ..request.resolve() };
+            return wrapper(run::run(invocation, &options, &command));
         }
         Some(Command::Bazel { request, test }) => {
             return wrapper(bazel::run(invocation, request.resolve(), request.share.is_some(), &test));
@@ -41,8 +45,14 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
             let cluster = Cluster { processes, command, client, ready_limit: ready_timeout, exec };
             return wrapper(launch::run(invocation, request.resolve(), &cluster));
         }
-        Some(Command::Prolog { request, shell }) => {
-            shell::prolog::run(invocation, &request.resolve(), request.gpus.is_some(), shell.into())
+        Some(Command::Prolog { request, shell, json, env }) => {
+            let output = PrologOutput { choice: shell.into(), data: data_format(json, env) };
+            shell::prolog::run(invocation, &request.resolve(), request.gpus.is_some(), output)
+        }
+        Some(Command::Cancel { pids, name, all, running }) => {
+            let requests =
+                if all { Requests::All } else { name.map_or(Requests::Pids(pids), Requests::Named) };
+            cancel::run(invocation, &requests, running)
         }
         Some(Command::Epilog(shell)) => shell::epilog::run(invocation, shell.into()),
         Some(Command::Env(shell)) => shell::env::run(invocation, shell.into()),
@@ -77,9 +87,16 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
     })
 }
 
+fn data_format(json: bool, env: bool) -> Option<DataFormat> {
+    json.then_some(DataFormat::Json).or(env.then_some(DataFormat::Lines))
+}
+
 /// Even wrong arguments must fail in the way that the command's caller understands.
 pub fn misuse(error: &clap::Error, words: &[OsString], privilege: Privilege) -> u8 {
-    let _ = error.print();
+    // Only now is the overview put together, so that no other command pays for it.
+    let with_overview = || help::command().try_get_matches_from(words).err();
+    let help = (error.kind() == clap::error::ErrorKind::DisplayHelp).then(with_overview).flatten();
+    let _ = help.as_ref().unwrap_or(error).print();
     if !error.use_stderr() {
         return 0;
     }
@@ -92,7 +109,9 @@ pub fn misuse(error: &clap::Error, words: &[OsString], privilege: Privilege) -> 
             }
             Some(Hook::Idle) => 0,
             None => {
-                shell::prolog::misuse();
+                let has = |option: &str| words.iter().any(|word| word == option);
+                let data = data_format(has("--json"), has("--env"));
+                shell::prolog::misuse(PrologOutput { data, ..PrologOutput::default() });
                 Codes::PLAIN.usage
             }
         },

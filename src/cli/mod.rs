@@ -3,6 +3,7 @@
 mod arguments;
 mod dispatch;
 mod exit_codes;
+mod help;
 mod manual;
 
 use crate::hook;

@@ -2,7 +2,7 @@
 
 use super::error::CommandError;
 use super::take::TakeOptions;
-use super::{Invocation, print, run};
+use super::{Invocation, exports, print, run};
 use crate::acquire::device_source;
 use crate::model::share::Share;
 use crate::model::{node::Node, request::Request};
@@ -57,7 +57,7 @@ pub fn run(
     let devices = || node.devices.iter().filter(|device| grant.hold.record.has(&device.uuid));
     let indices = join(devices().map(|device| device.index), ",");
     let mut command = Command::new(&test);
-    command.args(&words[1..]).envs(grant.hold.record.variables.iter().cloned());
+    exports::give(command.args(&words[1..]), &grant.hold.record.variables, &settings);
     if given(MEMORY_LIMIT).is_none() {
         let part = |mib| (mib as f64 * grant.hold.record.fraction()) as u64;
         let limit = devices().filter_map(|device| device.memory_mib).min().map_or(UNKNOWN_MEMORY_LIMIT, part);
@@ -68,7 +68,7 @@ pub fn run(
     let line = format!("Running test {} on {} {indices}\n", printable(&join(words, " ")), convention.noun);
     // The test runs whether or not anybody reads this.
     let _ = print(&line);
-    Err(run::exec(&mut command))
+    run::start(&mut command, &options)
 }
 
 /// To the wrappers, an empty variable is an unset one.

@@ -1,12 +1,14 @@
 //! Why a command fails.
 
 use crate::acquire::AcquireError;
+use crate::commands::cancel::CancelError;
 use crate::commands::launch::LaunchError;
 use crate::device::DeviceError;
 use crate::pool::error::PoolError;
 use crate::scheduler::error::JobError;
 use crate::settings::load::SettingsError;
 use crate::sys::{dir::FileError, process::Pid};
+use crate::text::limit_advice;
 use std::io::{self};
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +29,12 @@ pub enum CommandError {
     UsageLog(#[from] crate::commands::usage::UsageError),
     #[error(transparent)]
     Launch(#[from] LaunchError),
+    #[error(transparent)]
+    Cancel(#[from] CancelError),
+    #[error("cannot enforce --max-time: {0}{advice}", advice = limit_advice(.0).unwrap_or_default())]
+    TimeLimit(io::Error),
+    #[error("the process that enforced --max-time was killed, so the command was stopped")]
+    TimerKilled,
     #[error("cannot run {program}: {source}")]
     Exec { program: String, source: io::Error },
     #[error("cannot write the output: {0}")]

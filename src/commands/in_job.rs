@@ -4,7 +4,7 @@
 //! with a record of its own, in the users' pool.
 
 use super::error::CommandError;
-use super::{Invocation, run, slurm_task};
+use super::{Invocation, run, slurm_task, usage::recorder};
 use crate::acquire::{AcquireError, NewHold, booked, device_source};
 use crate::device::{apptainer, view::may_open_any_gpu};
 use crate::model::fault::{Fault, Lack};
@@ -184,5 +184,10 @@ fn take(
     new: &NewHold,
     patience: Duration,
 ) -> Result<Variables, AcquireError> {
-    booked::take(settings, node, request, new, patience, &mut Vec::new()).map(|hold| hold.record.variables)
+    let hold = booked::take(settings, node, request, new, patience, &mut Vec::new())?;
+    // A step that joins a live hold adds nothing to the log.
+    if !(new.renews.is_some() && request.is_settled) {
+        recorder::record(settings, &hold);
+    }
+    Ok(hold.record.variables)
 }

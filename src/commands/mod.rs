@@ -2,11 +2,13 @@
 
 pub mod bazel;
 pub mod booked;
+pub mod cancel;
 mod columns;
 pub mod doctor;
 pub mod drain;
 mod enclosing;
 pub mod error;
+mod exports;
 pub mod in_job;
 pub mod launch;
 mod notice;
@@ -16,6 +18,8 @@ pub mod shell;
 mod slurm_task;
 pub mod status;
 pub mod take;
+mod time_limit;
+mod traps;
 pub mod usage;
 
 use crate::model::record::Job;

@@ -1,9 +1,9 @@
 //! `gpulock release`: who may end which hold.
 
 use super::error::CommandError;
-use super::{Invocation, JobName};
+use super::{Invocation, JobName, cancel};
 use crate::hook::{self, journal::Ending};
-use crate::model::record::{Job, Until};
+use crate::model::record::{Holder, Job, Until};
 use crate::pool::store::{Store, Writable};
 use crate::pool::{self, Pool, Side, error::PoolError, heir, hold::Hold};
 use crate::scheduler::slurm::step::Step;
@@ -63,19 +63,35 @@ pub fn from_users_pool(settings: &Settings, chosen: impl Fn(&Hold) -> bool) -> R
     Ok(released)
 }
 
+/// Never `--force`, which leaves the work on GPUs that then go to somebody else.
+fn how_to_stop(hold: &Hold) -> String {
+    match (&hold.record.holder, heir::survivor(hold).pid()) {
+        (Holder::Command { .. }, Some(pid)) => format!("to stop it, run: gpulock cancel --running {pid}"),
+        (Holder::Shell { .. }, _) => "end that shell, or evaluate `gpulock epilog` in it".into(),
+        (Holder::Job(_), _) => "end the job through its scheduler".into(),
+        _ => "stop it where it runs".into(),
+    }
+}
+
 pub fn run(invocation: &Invocation, selection: &Selection, force: bool) -> Result<u8, CommandError> {
     let (settings, privilege) = (invocation.settings()?, invocation.privilege);
     let holds = pool::all_holds(&settings)?;
     let running = Step::running_jobs();
     let has_a_step = |job: &Job| job.until == Until::Epilog && running.contains(&job.id.number);
     let named = selection.among(&holds, privilege)?;
+    if matches!(selection, Selection::All) && force && cancel::own_waiters(&settings)? > 0 {
+        return Err(CommandError::Usage(
+            "this would stop nothing, and start your waiting requests on GPUs that are in use; \
+             to stop your work, run: gpulock cancel --all --running",
+        ));
+    }
     let mut kept = Vec::new();
     for hold in &named {
         let is_alive = hold.liveness == Liveness::Live || hold.record.job().is_some_and(has_a_step);
         let why = match hold.pool() {
-            Pool::Jobs if !may_end(hold, privilege) => "only root can release it",
-            Pool::Users if !may_end(hold, privilege) => "only they or root can release it",
-            _ if is_alive && !force => "it is alive; stop it, or add --force",
+            Pool::Jobs if !may_end(hold, privilege) => "only root can release it".into(),
+            Pool::Users if !may_end(hold, privilege) => "only they or root can release it".into(),
+            _ if is_alive && !force => format!("it is alive; {}", how_to_stop(hold)),
             _ => continue,
         };
         say(format_args!("{} is held by {}'s {}: {why}", hold.record.id, hold.user(), heir::describe(hold)));
@@ -90,7 +106,16 @@ pub fn run(invocation: &Invocation, selection: &Selection, force: bool) -> Resul
         released.extend(hook::release::holds(root, &settings, Ending::Released, is_chosen, is_spent)?);
     }
     for hold in released {
-        say(format_args!("released {}, held by {}'s {}", hold.record.id, hold.user(), hold.record.holder));
+        let caveat = match hold.liveness {
+            Liveness::Live => ", which is not stopped by this",
+            _ => "",
+        };
+        say(format_args!(
+            "released {}, held by {}'s {}{caveat}",
+            hold.record.id,
+            hold.user(),
+            hold.record.holder
+        ));
     }
     Ok(u8::from(!kept.is_empty()))
 }

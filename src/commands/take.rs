@@ -3,6 +3,7 @@
 use super::enclosing;
 use super::error::CommandError;
 use super::notice::WaitLine;
+use super::usage::recorder;
 use crate::acquire::in_turn::{self, Applicant};
 use crate::acquire::{AcquireError, Grant, NewHold, device_source};
 use crate::device::DeviceError;
@@ -25,6 +26,8 @@ pub struct TakeOptions {
     /// How long to wait: `None` is for ever.
     pub patience: Option<Duration>,
     pub ids: Option<Ids>,
+    /// What the command leaves behind does not keep the hold.
+    pub ends_with_process: bool,
 }
 
 /// This process's values of the variables that a grant sets.
@@ -68,7 +71,11 @@ impl TakeOptions {
             find_enclosing: &|holds| enclosing::hold(holds, inherited, privilege),
             patience: self.patience,
         };
-        in_turn::take(&applicant, node, &mut WaitLine::default())
+        let (grant, node) = in_turn::take(&applicant, node, &mut WaitLine::default())?;
+        if grant.lifeline.is_some() {
+            recorder::record(settings, &grant.hold);
+        }
+        Ok((grant, node))
     }
 
     /// Takes a hold for this process and for whatever it becomes or starts.
@@ -81,7 +88,11 @@ impl TakeOptions {
     ) -> Result<(Grant, Node), CommandError> {
         let name =
             Path::new(program).file_name().unwrap_or(program).to_string_lossy().chars().take(64).collect();
-        let holder = Holder::Command { process: ProcessId::current(), program: name };
+        let holder = Holder::Command {
+            process: ProcessId::current(),
+            program: name,
+            ends_with_process: self.ends_with_process,
+        };
         let (grant, node) = self.take(settings, privilege, node, holder, &inherited_variables())?;
         let kept = grant.lifeline.iter().try_for_each(|lifeline| lifeline.keep_across_exec());
         kept.map_err(|source| CommandError::Exec {

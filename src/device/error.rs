@@ -11,7 +11,10 @@ pub enum DeviceError {
     ReplayUnreadable(#[from] FileError),
     #[error("cannot replay {}: {source}; save the output of gpulock-probe again", path.display())]
     ReplayInvalid { path: PathBuf, source: InvalidNode },
-    #[error("cannot run {program}: {source}; install gpulock-probe in the same folder as gpulock")]
+    #[error(
+        "cannot run {program}: {source}{}",
+        crate::text::limit_advice(source).unwrap_or("; install gpulock-probe in the same folder as gpulock")
+    )]
     ProbeUnrunnable { program: String, source: io::Error },
     #[error(
         "the GPU driver gave gpulock-probe no answer within {}; see whether nvidia-smi hangs too, \

@@ -22,8 +22,13 @@ pub struct Entry<'a> {
     pub version: u32,
     #[serde(borrow)]
     pub node: Cow<'a, str>,
-    pub scheduler: SchedulerName,
-    pub job: u64,
+    /// Only in the lines that users write. Those have no `ended`, and need no job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduler: Option<SchedulerName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<u64>,
     /// The job's id as its scheduler prints it, where that is not the number.
@@ -45,7 +50,8 @@ pub struct Entry<'a> {
     /// Seconds since 1970.
     pub start: u64,
     pub end: u64,
-    pub ended: Ending,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Ending>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,8 +82,9 @@ pub fn record(root: Root, settings: &Settings, hold: &JobHold, ending: Ending) {
         let entry = Entry {
             version: VERSION,
             node: record.node.as_str().into(),
-            scheduler: job.id.scheduler,
-            job: job.id.number,
+            hold: None,
+            scheduler: Some(job.id.scheduler),
+            job: Some(job.id.number),
             task: job.id.task,
             id: job.labels.id.clone(),
             project: job.labels.project.clone(),
@@ -89,7 +96,7 @@ pub fn record(root: Root, settings: &Settings, hold: &JobHold, ending: Ending) {
             share,
             start: record.since,
             end,
-            ended: ending,
+            ended: Some(ending),
         };
         if let Err(error) = append(path, &entry) {
             journal::warn(settings, FileError::at("append to", path)(error));

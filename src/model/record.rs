@@ -59,6 +59,9 @@ pub enum Holder {
     Command {
         process: ProcessId,
         program: String,
+        /// What the process leaves behind does not keep the hold.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        ends_with_process: bool,
     },
     Shell {
         process: ProcessId,
@@ -208,7 +211,7 @@ impl Holder {
 impl fmt::Display for Holder {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Holder::Command { process, program } => write!(out, "{program} (pid {})", process.pid),
+            Holder::Command { process, program, .. } => write!(out, "{program} (pid {})", process.pid),
             Holder::Shell { process, program, .. } => write!(out, "shell {program} (pid {})", process.pid),
             Holder::Job(job) => write!(out, "job {job}"),
             Holder::Newer => write!(out, "hold from a newer gpulock"),

@@ -32,6 +32,11 @@ impl PoolError {
                 }
                 ErrorKind::ReadOnlyFilesystem => format!("make {} writable in this sandbox", path.display()),
                 ErrorKind::NotADirectory => format!("as root, remove it and run: {}", pool.repair(path)),
+                ErrorKind::PermissionDenied if pool == Pool::Users => format!(
+                    "have all users set GPULOCK_POOL to one agreed local folder, such as /var/tmp/gpulock; \
+                     or, as root, run: {}",
+                    pool.repair(path)
+                ),
                 ErrorKind::PermissionDenied | ErrorKind::NotFound => {
                     format!("as root, run: {}", pool.repair(path))
                 }

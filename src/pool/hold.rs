@@ -93,7 +93,7 @@ impl Hold {
     /// Gives no pid for a command that has ended, and whose child keeps the hold.
     pub fn holder_in_words(&self) -> String {
         match &self.record.holder {
-            Holder::Command { process, program } if process.liveness() == Liveness::Dead => {
+            Holder::Command { process, program, .. } if process.liveness() == Liveness::Dead => {
                 format!("child of {program}")
             }
             holder => holder.to_string(),
@@ -112,6 +112,9 @@ pub fn user_of(job: &Job) -> String {
 /// Whether `holder`, of this boot, still lives. Dead needs proof, because the devices then move on.
 pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnce() -> bool) -> Liveness {
     match holder {
+        Holder::Command { process, ends_with_process: true, .. } if process.liveness() == Liveness::Dead => {
+            Liveness::Dead
+        }
         Holder::Command { .. } if lifeline_is_held() => Liveness::Live,
         Holder::Command { process, .. } => match process.liveness() {
             // Sandboxes cannot see each other's processes, so between them the lifeline has to decide.

@@ -1,6 +1,6 @@
 //! Sleeps until something happens that could free a device.
 
-use super::format::{LIFELINE, RECORD};
+use super::format::{LIFELINE, RECORD, RECORD_LIMIT, Stored};
 use super::hold::{Hold, liveness};
 use super::queue::TICK;
 use crate::model::record::Holder;
@@ -22,6 +22,17 @@ pub(super) fn open_lifeline(hold: &Hold) -> dir::Result<std::fs::File> {
     let lock = hold.locks.folder.open_dir(&hold.locks.names[0])?;
     // `NotFound` is to mean that the hold is gone, not that somebody made a lock by hand.
     lock.open_file(LIFELINE).or_else(|_| lock.open_file(RECORD))
+}
+
+/// Whether `hold` has been released, or its holder has died, since it was read. It reads only that lock.
+pub fn has_ended(hold: &Hold) -> bool {
+    let read = hold.locks.folder.open_dir(&hold.locks.names[0]).and_then(|it| it.read(RECORD, RECORD_LIMIT));
+    let is_replaced = match read {
+        Ok((bytes, _)) => Stored::parse(&bytes, "").is_none_or(|it| it.into_record().id != hold.record.id),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    let is_held = || open_lifeline(hold).is_ok_and(|lifeline| Lifeline::is_held(&lifeline));
+    is_replaced || liveness(&hold.record.holder, hold.pool(), is_held) == Liveness::Dead
 }
 
 #[derive(Default)]

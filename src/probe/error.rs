@@ -2,6 +2,7 @@
 
 use crate::model::node::parse::InvalidNode;
 use crate::sys::dir::FileError;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nvml_wrapper::error::NvmlError;
 use std::{error::Error, io, path::PathBuf};
 
@@ -35,8 +36,15 @@ pub enum ProbeError {
 }
 
 fn cause(error: &NvmlError) -> String {
-    match error.source() {
+    let is_limited = getrlimit(Resource::RLIMIT_AS).is_ok_and(|(soft, _)| soft != RLIM_INFINITY);
+    let cause = match error.source() {
         Some(loader) => loader.to_string(),
         None => error.to_string(),
-    }
+    };
+    cause
+        + if is_limited {
+            " (first try without `ulimit -v`, which may leave the driver too little room)"
+        } else {
+            ""
+        }
 }

@@ -44,6 +44,8 @@ pub struct Settings {
     pub nvml_library: Option<PathBuf>,
     #[serde(deserialize_with = "value::parsed")]
     pub ids: Ids,
+    #[serde(deserialize_with = "value::parsed")]
+    pub set_rocr: bool,
     #[serde(deserialize_with = "value::list")]
     pub exclude: Vec<String>,
     #[serde(deserialize_with = "value::list")]
@@ -65,6 +67,8 @@ pub struct Settings {
     pub observe: bool,
     #[serde(deserialize_with = "value::optional")]
     pub usage_log: Option<PathBuf>,
+    #[serde(deserialize_with = "value::parsed")]
+    pub log_users: bool,
     #[serde(deserialize_with = "value::optional")]
     pub syslog: Option<PathBuf>,
     #[serde(deserialize_with = "value::optional")]
@@ -102,6 +106,7 @@ impl Default for Settings {
             scontrol: None,
             nvml_library: None,
             ids: Ids::Index,
+            set_rocr: true,
             exclude: Vec::new(),
             ignore_processes: Vec::new(),
             slot_queues: Vec::new(),
@@ -113,6 +118,7 @@ impl Default for Settings {
             observe: false,
             device_folder: "/dev".into(),
             usage_log: Some("/var/log/gpulock/usage.jsonl".into()),
+            log_users: false,
             syslog: Some("/dev/log".into()),
             dcgm_folder: None,
             job_wait: Duration::from_secs(10),

@@ -41,8 +41,13 @@ pub fn reap() -> Option<(Pid, ExitStatus)> {
     (pid > 0).then(|| (pid, ExitStatus::from_raw(status)))
 }
 
+/// As a shell would show it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()) as u8
+}
+
 /// Spares a look at every process of the node.
-fn is_childless() -> bool {
+pub fn is_childless() -> bool {
     waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) == Err(Errno::ECHILD)
 }
 

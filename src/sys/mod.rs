@@ -1,11 +1,13 @@
 //! System calls and procfs. All of the crate's `unsafe` is in this folder.
 
+pub mod background;
 pub mod child;
 mod clock;
 pub mod dir;
 pub mod family;
 pub mod inbox;
 pub mod keyboard;
+pub mod last_words;
 pub mod lifeline;
 pub mod mark;
 pub mod nvml;

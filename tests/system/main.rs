@@ -2,6 +2,7 @@
 
 mod bazel;
 mod booked;
+mod cancel;
 mod containers;
 mod devices;
 mod doctor;
@@ -11,14 +12,17 @@ mod floods;
 mod grid_engine;
 mod hooks;
 mod launch;
+mod log_users;
 mod machine;
 mod memory;
+mod max_time;
 mod model;
 mod model_of_turns;
 mod nesting;
 mod packaging;
 mod pools;
 mod probe;
+mod programs;
 mod queue;
 mod races;
 mod released;

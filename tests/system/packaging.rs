@@ -7,7 +7,7 @@ fn every_command_has_a_man_page_and_completions() {
     let node = Sandbox::new(0);
     node.gpulock("manual out").finish().ok();
     let help = node.gpulock("--help").finish();
-    let listing = help.ok().split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    let listing = help.ok().split("Options:").next().unwrap().lines().filter(|line| line.starts_with("  "));
     let commands: Vec<_> = listing.filter_map(|line| line.split_whitespace().next()).collect();
     assert!(commands.contains(&"run") && commands.contains(&"usage"), "{help:?}");
     for command in commands.into_iter().filter(|name| *name != "help") {

@@ -1,6 +1,7 @@
 //! The pools and the usage log, judged without writing to them.
 
 use super::{Finding, Subject};
+use crate::commands::usage::users;
 use crate::pool::{Pool, error::PoolError};
 use crate::settings::Settings;
 use crate::sys;
@@ -79,6 +80,34 @@ pub fn usage_log(subject: &Subject) -> Option<Finding> {
         Some(error) => Finding::fault(format_args!("{name} cannot be written: {}", error.desc()))
             .note(format_args!("let root write to {shown}, or name a local file as usage_log")),
         None => Finding::ok(name),
+    })
+}
+
+/// Never a fault: a hold that cannot be logged is granted all the same.
+pub fn users_log(subject: &Subject, is_scheduled: bool) -> Option<Finding> {
+    let (is_on, file) = (subject.settings.log_users, subject.settings_file);
+    let Some(folder) = users::folder(subject.settings) else {
+        let advice = Finding::advice("log_users logs nothing, because usage_log is empty");
+        return is_on.then(|| advice.set(file, r#"usage_log = "/var/log/gpulock/usage.jsonl""#));
+    };
+    let name = format!("the users' usage log {}", folder.display());
+    let make = |finding: Finding| finding.shell(Pool::Users.repair(&folder));
+    let is_fit =
+        |it: std::fs::Metadata| it.is_dir() && it.uid() == 0 && it.mode() & 0o1777 == users::FOLDER_MODE;
+    Some(match no_room(&name, &folder) {
+        _ if !is_on && is_scheduled => return None,
+        _ if !is_on => {
+            make(Finding::ok("holds are not logged; for `gpulock usage` to say who used how much:"))
+                .set(file, "log_users = true")
+        }
+        Some(mut finding) => {
+            finding.level = super::Level::Advice;
+            finding
+        }
+        None if folder.symlink_metadata().is_ok_and(is_fit) => Finding::ok(name),
+        None => {
+            make(Finding::advice(format_args!("{name} has to be a folder of root's that is open to all")))
+        }
     })
 }
 

@@ -84,6 +84,7 @@ fn examine(
     if is_scheduled {
         findings.extend(folders::usage_log(&subject));
     }
+    findings.extend(folders::users_log(&subject, is_scheduled));
     if settings.confine {
         findings.extend(confinement::check(&subject));
     }

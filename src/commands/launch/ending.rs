@@ -1,8 +1,11 @@
 //! How a cluster ended, as the keeper reports it to the launcher.
 
+use crate::commands::time_limit;
+use crate::sys::family::exit_code;
 use serde::{Deserialize, Serialize};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 #[derive(Serialize, Deserialize)]
 pub enum ClusterEnd {
@@ -17,20 +20,19 @@ pub enum ClusterEnd {
 
 impl ClusterEnd {
     pub fn of_client(status: ExitStatus) -> ClusterEnd {
-        ClusterEnd::Exited { code: code(status), remark: None }
+        ClusterEnd::Exited { code: exit_code(status), remark: None }
     }
 
     pub fn of_rank(rank: usize, status: ExitStatus) -> ClusterEnd {
         let remark = format!("rank {rank} failed ({status}), so the cluster was stopped");
-        ClusterEnd::Exited { code: code(status), remark: Some(remark) }
+        ClusterEnd::Exited { code: exit_code(status), remark: Some(remark) }
+    }
+
+    pub fn at_max_time(limit: Duration) -> ClusterEnd {
+        ClusterEnd::Exited { code: time_limit::TIME_IS_UP, remark: Some(time_limit::remark(limit)) }
     }
 
     pub fn by_signal(signal: i32) -> ClusterEnd {
-        ClusterEnd::Exited { code: code(ExitStatus::from_raw(signal)), remark: None }
+        ClusterEnd::Exited { code: exit_code(ExitStatus::from_raw(signal)), remark: None }
     }
-}
-
-/// As a shell would show it.
-fn code(status: ExitStatus) -> u8 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()) as u8
 }

@@ -28,6 +28,8 @@ pub(super) struct Keeper<'a> {
 
 impl Keeper<'_> {
     pub fn run(mut self, ranks: Vec<Member>, client: Option<Member>) -> ! {
+        // Under another name, `killall -9 gpulock` leaves this process to stop the cluster.
+        let _ = nix::sys::prctl::set_name(c"gpu-cluster");
         let own = Pid::from_raw(0);
         let family = setpgid(own, own).map_err(Into::into).and_then(|()| Family::found());
         let (family, ending) = match family {
@@ -95,7 +97,13 @@ impl Keeper<'_> {
 
     /// Until a child ends, or for `limit`. Returns an ending if the cluster is to be stopped.
     fn sleep(&self, limit: Duration) -> Result<Option<ClusterEnd>, LaunchError> {
-        let ready = wait::ready(&[self.launcher.as_fd(), self.inbox.as_fd()], Instant::now() + limit);
+        let max_time = self.plan.layout.request.max_time;
+        let time_left = max_time.map_or(limit, |it| it.saturating_sub(self.plan.granted.elapsed()));
+        if let Some(max_time) = max_time.filter(|_| time_left.is_zero()) {
+            return Ok(Some(ClusterEnd::at_max_time(max_time)));
+        }
+        let wake = Instant::now() + limit.min(time_left);
+        let ready = wait::ready(&[self.launcher.as_fd(), self.inbox.as_fd()], wake);
         let is_dismissed = ready.map_err(LaunchError::at("watch over processes"))?[0];
         let signalled = self.inbox.take().map(|signal| ClusterEnd::by_signal(signal as i32));
         Ok(signalled.or(is_dismissed.then_some(ClusterEnd::Exited { code: 0, remark: None })))

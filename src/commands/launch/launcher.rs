@@ -5,7 +5,7 @@ use super::keeper::Keeper;
 use super::member::{LauncherState, Member};
 use super::ports::Port;
 use super::relay::Relay;
-use super::{ClusterEnd, GRACE, IDLE, LaunchError, Plan};
+use super::{ClusterEnd, GRACE, IDLE, LaunchError, Plan, STOP_LIMIT};
 use crate::sys::family::{self, Family};
 use crate::sys::{inbox::Inbox, process::Pid, wait};
 use crate::text::say;
@@ -16,8 +16,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-/// A process can be stuck in a driver, or be another user's. Beyond this the keeper waits for it alone.
-const STOP_LIMIT: Duration = Duration::from_secs(30);
 /// How long a launcher that was told to end waits for a stalled reader of its output.
 const OUTPUT_LIMIT: Duration = Duration::from_secs(1);
 

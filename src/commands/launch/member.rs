@@ -3,6 +3,7 @@
 use super::relay::{RelayedPipe, Stream};
 use super::{LaunchError, Plan};
 use crate::acquire::{NewHold, booked};
+use crate::commands::exports;
 use crate::device::has_amd_driver;
 use crate::model::{record::Holder, request::Request, scope::Scope, variables};
 use crate::pool::{Side, format::new_id};
@@ -75,9 +76,9 @@ impl<'a> Member<'a> {
         let failed = || LaunchError::at("start a process");
         let id = new_id();
         let variables = variables::granting(&plan.node, self.devices, &id, plan.style, has_amd_driver);
-        self.command.envs(crate::device::apptainer::with_env_file(variables));
         let part = plan.hold.record.fraction() * plan.layout.part.as_f64();
         self.command.envs(variables::sizing(&plan.node, self.devices, part));
+        exports::give(&mut self.command, &crate::device::apptainer::with_env_file(variables), plan.settings);
         // The hold names the process, so the process exists first, and waits at this gate.
         let (mut gate, mut opener) = io::pipe().map_err(failed())?;
         let Some(pid) = family::fork().map_err(failed())? else {
@@ -92,7 +93,7 @@ impl<'a> Member<'a> {
             std::process::exit(if is_admitted { (plan.cluster.exec)(command).into() } else { 1 });
         };
         let process = ProcessId::of(pid).ok_or_else(|| failed()(io::ErrorKind::NotFound.into()))?;
-        let holder = Holder::Command { process, program: self.name };
+        let holder = Holder::Command { process, program: self.name, ends_with_process: false };
         let inside = Scope::inside(&plan.hold.record).lineage;
         let new = NewHold { id, inside, ..NewHold::new(Side::Users, holder, plan.style) };
         let uuids = self.devices.iter().map(|&at| plan.node.devices[at].uuid.clone()).collect();

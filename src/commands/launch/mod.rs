@@ -15,6 +15,7 @@ mod relay;
 use super::Invocation;
 use super::error::CommandError;
 use super::take::{TakeOptions, inherited_variables};
+use super::time_limit::{GRACE, STOP_LIMIT};
 use crate::acquire::AcquireError;
 use crate::model::share::InvalidShare;
 use crate::model::{node::Node, variables::Style};
@@ -25,10 +26,8 @@ use layout::Layout;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// Between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(3);
 /// For a sleep that only an event should end.
 const IDLE: Duration = Duration::from_secs(24 * 3600);
 
@@ -53,6 +52,7 @@ struct Plan<'a> {
     /// Of the hold's devices in the node.
     positions: Vec<usize>,
     style: Style,
+    granted: Instant,
 }
 
 /// `each` is what one process asks for.
@@ -65,7 +65,16 @@ pub fn run(invocation: &Invocation, each: TakeOptions, cluster: &Cluster) -> Res
     let positions =
         (0..node.devices.len()).filter(|&at| grant.hold.record.has(&node.devices[at].uuid)).collect();
     let style = all.style(settings, &inherited_variables());
-    Ok(launcher::run(&Plan { settings, cluster, layout, node, hold: &grant.hold, positions, style })?)
+    Ok(launcher::run(&Plan {
+        settings,
+        cluster,
+        layout,
+        node,
+        hold: &grant.hold,
+        positions,
+        style,
+        granted: Instant::now(),
+    })?)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,7 +101,7 @@ pub enum LaunchError {
     /// Another of these, which happened in the keeper.
     #[error("{0}")]
     Reported(String),
-    #[error("cannot {action}: {source}")]
+    #[error("cannot {action}: {source}{}", crate::text::limit_advice(source).unwrap_or_default())]
     System { action: &'static str, source: std::io::Error },
 }
 

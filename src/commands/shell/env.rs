@@ -37,5 +37,5 @@ pub fn run(invocation: &Invocation, choice: ShellChoice) -> Result<u8, CommandEr
     };
     let variables = slurm_task::own_variables(&settings, Role::Script, variables)?;
     mark::set(shell.id.pid, variables::get(&variables, HOLD));
-    print(&script.set_all(&variables).text).map(|()| 0)
+    print(&super::export(&mut script, &variables, &settings).text).map(|()| 0)
 }

@@ -1,5 +1,6 @@
 //! `prolog`, `epilog` and `env` when a shell evaluates their output.
 
+pub mod data;
 pub mod dialect;
 pub mod env;
 pub mod epilog;
@@ -8,6 +9,9 @@ pub mod prolog;
 mod saved;
 
 use super::error::CommandError;
+use super::exports;
+use crate::model::variables::{ROCR, Variables};
+use crate::settings::Settings;
 use crate::sys::{self, process::Pid};
 use dialect::{Dialect, Script};
 use evaluator::Shell;
@@ -32,6 +36,14 @@ impl ShellChoice {
         Script::new(
             self.dialect.or_else(reader).or(shell.and_then(|shell| shell.dialect)).unwrap_or(Dialect::Sh),
         )
+    }
+}
+
+/// Adds the lines that give a shell what it was `granted`.
+fn export<'a>(script: &'a mut Script, granted: &Variables, settings: &Settings) -> &'a mut Script {
+    match exports::without_rocr(granted, settings) {
+        Some(variables) => script.unset(ROCR).set_all(&variables),
+        None => script.set_all(granted),
     }
 }
 

@@ -1,9 +1,9 @@
 //! `eval "$(gpulock prolog)"`: GPUs for the calling shell, or what its job booked.
 
-use super::dialect::Script;
+use super::data::DataFormat;
 use super::evaluator::Shell;
 use super::saved::Saved;
-use super::{ShellChoice, ask_again_if_passed_on};
+use super::{ShellChoice, ask_again_if_passed_on, export};
 use crate::acquire::{AcquireError, Grant};
 use crate::commands::error::CommandError;
 use crate::commands::take::{TakeOptions, inherited_variables};
@@ -14,33 +14,64 @@ use crate::model::variables::{self, HOLD, Variables};
 use crate::pool;
 use crate::scheduler::{self, Role};
 use crate::settings::Settings;
-use crate::sys::{mark, privilege::Privilege};
+use crate::sys::{last_words, mark, privilege::Privilege};
 use crate::text::say;
 use std::io::IsTerminal;
+
+/// Whom `prolog` prints for.
+#[derive(Clone, Copy, Default)]
+pub struct PrologOutput {
+    pub choice: ShellChoice,
+    /// For a program, in place of a shell's lines.
+    pub data: Option<DataFormat>,
+}
+
+impl PrologOutput {
+    fn success(&self, variables: &Variables, settings: &Settings, shell: &Shell) -> String {
+        if let Some(format) = self.data {
+            return format.granting(variables, settings);
+        }
+        let mut script = self.choice.script(Some(shell));
+        ask_again_if_passed_on(shell, export(&mut script, variables, settings));
+        script.text
+    }
+
+    /// Work that goes on after a failed `prolog` must not find every GPU.
+    fn failure(&self, shell: Option<&Shell>) -> String {
+        let (mut hiding, inherited) = (variables::hiding(has_amd_driver()), inherited_variables());
+        let hold_id = variables::get(&inherited, HOLD).unwrap_or_default();
+        hiding.extend(shell.map(|shell| Saved::recall_or_take(shell.id.pid).variable(hold_id)));
+        match self.data {
+            Some(format) => format.text(&hiding),
+            None => self.choice.script(shell).set_all(&hiding).fail().text.clone(),
+        }
+    }
+}
 
 /// Without `has_count` the shell gets what its job booked, and the options say only how to wait for and name it.
 pub fn run(
     invocation: &Invocation,
     options: &TakeOptions,
     has_count: bool,
-    choice: ShellChoice,
+    output: PrologOutput,
 ) -> Result<u8, CommandError> {
-    let shell = choice.shell().inspect_err(|_| hide(choice.script(None), Shell::evaluating().as_ref()))?;
-    let delivered = deliver(invocation, options, has_count, choice.script(Some(&shell)), &shell);
-    delivered.inspect_err(|_| hide(choice.script(Some(&shell)), Some(&shell))).map(|()| 0)
+    let shell = output.choice.shell().inspect_err(|_| misuse(output))?;
+    let failure = output.failure(Some(&shell));
+    // A shell that evaluated nothing would take a cancelled request for a success.
+    last_words::on_sigterm(failure.clone());
+    deliver(invocation, options, has_count, output, &shell).inspect_err(|_| drop(print(&failure))).map(|()| 0)
 }
 
-/// The answer to arguments that do not parse.
-pub fn misuse() {
-    let shell = Shell::evaluating();
-    hide(ShellChoice::default().script(shell.as_ref()), shell.as_ref());
+/// The answer to arguments that do not parse, or that name no process.
+pub fn misuse(output: PrologOutput) {
+    let _ = print(&output.failure(Shell::evaluating().as_ref()));
 }
 
 fn deliver(
     invocation: &Invocation,
     options: &TakeOptions,
     has_count: bool,
-    mut script: Script,
+    output: PrologOutput,
     shell: &Shell,
 ) -> Result<(), CommandError> {
     if options.request.max_time.is_some() {
@@ -55,9 +86,8 @@ fn deliver(
         None => for_job(&settings, privilege, options, shell)?,
     };
     let hold_id = variables::get(&variables, HOLD);
-    saved.keep(script.set_all(&variables), hold_id.unwrap_or_default());
-    ask_again_if_passed_on(shell, &mut script);
-    if let Err(error) = print(&script.text) {
+    let told = [variables.clone(), vec![saved.variable(hold_id.unwrap_or_default())]].concat();
+    if let Err(error) = print(&output.success(&told, &settings, shell)) {
         if let Some(Grant { hold, lifeline: Some(_) }) = grant {
             release::from_users_pool(&settings, |it| it.identity() == hold.identity())?;
         }
@@ -65,9 +95,11 @@ fn deliver(
     }
     mark::set(shell.id.pid, hold_id);
     variables::caveat(&variables).inspect(|caveat| say(caveat));
-    if std::io::stdout().is_terminal() {
+    // A shell's lines ask again if the shell only passes them on, and a program reads its data itself.
+    let may_end_too_soon = shell.may_be_a_go_between && shell.dialect.is_some() == output.data.is_some();
+    if std::io::stdout().is_terminal() && output.data.is_none() {
         say("these GPUs are held now, but the lines above take effect only through eval");
-    } else if shell.may_be_a_go_between && shell.dialect.is_none() {
+    } else if may_end_too_soon {
         say(format_args!(
             "the hold ends with {} (pid {}); --pid names another holder",
             shell.program, shell.id.pid
@@ -111,15 +143,4 @@ fn for_job(
     }
     let holds = pool::all_holds(&settings)?;
     Ok(enclosing::job_by_descent(&holds).ok_or(CommandError::NoJob)?.record.variables.clone())
-}
-
-/// Work that goes on after a failed `prolog` must not find every GPU.
-fn hide(mut script: Script, shell: Option<&Shell>) {
-    script.set_all(&variables::hiding(has_amd_driver()));
-    if let Some(shell) = shell {
-        let inherited = inherited_variables();
-        Saved::recall_or_take(shell.id.pid)
-            .keep(&mut script, variables::get(&inherited, HOLD).unwrap_or_default());
-    }
-    let _ = print(&script.fail().text);
 }

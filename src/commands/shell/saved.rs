@@ -34,13 +34,13 @@ impl Saved {
         Saved::recall(shell).unwrap_or_else(|| Saved { shell, earlier: inherited_variables() })
     }
 
-    /// `hold` is what `GPULOCK_HOLD` will be once the script has run.
-    pub fn keep(&self, script: &mut Script, hold: &str) {
+    /// The variable that keeps this. `hold` is what `GPULOCK_HOLD` will be beside it.
+    pub fn variable(&self, hold: &str) -> (String, String) {
         let mut text = format!("{}:{}", self.shell, encode(hold));
         for (name, value) in &self.earlier {
             text += &format!(":{name}/{}", encode(value));
         }
-        script.set(NAME, &text);
+        (NAME.to_owned(), text)
     }
 
     pub fn restore(&self, script: &mut Script) {

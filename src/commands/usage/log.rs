@@ -134,7 +134,7 @@ fn trim(text: &[u8]) -> &[u8] {
 }
 
 /// The records on one line. There are several where `cat` has joined a file that did not end in a newline.
-fn split_records(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn split_records(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     let parts = std::iter::from_fn(move || {
         let next_start = rest.get(1..)?.windows(RECORD_START.len()).position(|bytes| bytes == RECORD_START);
         rest.split_off(..next_start.map_or(rest.len(), |at| at + 1))
@@ -143,7 +143,7 @@ fn split_records(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// `None` for a record that was not written to its end.
-fn parse<'a>(text: &'a [u8], position: &LinePosition) -> Result<Option<Entry<'a>>, UsageError> {
+pub(super) fn parse<'a>(text: &'a [u8], position: &LinePosition) -> Result<Option<Entry<'a>>, UsageError> {
     #[derive(Deserialize)]
     struct LineVersion {
         version: u32,
@@ -174,6 +174,9 @@ fn parse<'a>(text: &'a [u8], position: &LinePosition) -> Result<Option<Entry<'a>
 }
 
 fn impossible_figure(entry: &Entry) -> Option<LineFlaw> {
+    if entry.hold.is_none() && (entry.scheduler.is_none() || entry.job.is_none() || entry.ended.is_none()) {
+        return Some(LineFlaw::NoJob);
+    }
     if !(0.0..=1.0).contains(&entry.share) {
         return Some(LineFlaw::Share(entry.share));
     }

@@ -1,11 +1,13 @@
-//! `gpulock usage`: who used what, summed from the log that root's hooks write.
+//! `gpulock usage`: who used what, summed from the logs of root's hooks and of users.
 
 mod log;
 mod memory;
 mod period;
+pub mod recorder;
 mod repeats;
 mod report;
 mod totals;
+pub mod users;
 
 use log::{Reader, with_rotations};
 pub use period::{Period, moment};
@@ -40,8 +42,15 @@ pub fn run(
     }
     let files = if files.is_empty() { own_logs(invocation)? } else { files };
     let (mut reader, mut totals) = (Reader::default(), Totals::new(by, period));
-    files.iter().try_for_each(|file| reader.read(file, |entry| totals.add(entry)))?;
+    let mut users_reader = users::UsersReader::default();
+    for file in &files {
+        match users::is_users(file) {
+            true => users_reader.read(file, &mut |entry| totals.add(entry))?,
+            false => reader.read(file, |entry| totals.add(entry))?,
+        }
+    }
     reader.finish();
+    users_reader.finish();
 
     let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
     let written = match format {
@@ -55,11 +64,19 @@ pub fn run(
 }
 
 fn own_logs(invocation: &Invocation) -> Result<Vec<PathBuf>, CommandError> {
-    let log = invocation.settings()?.usage_log;
-    let log = log.ok_or(CommandError::Usage("the setting usage_log is empty; name the files to read"))?;
-    let files = with_rotations(&log)?;
+    let settings = invocation.settings()?;
+    let log = settings
+        .usage_log
+        .as_ref()
+        .ok_or(CommandError::Usage("the setting usage_log is empty; name the files to read"))?;
+    let mut files = with_rotations(log)?;
+    files.extend(users::folder(&settings).filter(|folder| folder.is_dir()));
     if files.is_empty() {
-        say(format_args!("there is no {} yet; root's hooks write it when a job ends", log.display()));
+        say(format_args!(
+            "there is no {} yet; root's hooks write it when a job ends, and `gpulock doctor` says how to log \
+             other holds",
+            log.display()
+        ));
     }
     Ok(files)
 }
@@ -91,6 +108,8 @@ pub enum LineFlaw {
     TooLong,
     #[error("{}", .0.to_string().replace("line 1 ", ""))]
     Fields(serde_json::Error),
+    #[error("it is missing field `scheduler`, `job` or `ended`")]
+    NoJob,
     #[error("its share is {0}")]
     Share(f64),
     #[error("a device used {0:?} J")]

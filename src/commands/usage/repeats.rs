@@ -5,7 +5,6 @@ use super::{LinePosition, UsageError};
 use crate::hook::usage_log::Entry;
 use fnv::FnvHashMap;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
-use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 /// Holds are filed by when they ended, so many seconds to a table.
@@ -60,8 +59,15 @@ impl RepeatFinder {
     /// Leaves out the names, so that a copy is still found after they were edited.
     fn fingerprint(&self, entry: &Entry) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        [entry.job, entry.uid.into(), entry.share.to_bits(), entry.start, entry.end].hash(&mut hasher);
-        (&entry.node, discriminant(&entry.scheduler), entry.task, discriminant(&entry.ended))
+        [entry.job.unwrap_or(0), entry.uid.into(), entry.share.to_bits(), entry.start, entry.end]
+            .hash(&mut hasher);
+        (
+            &entry.node,
+            &entry.hold,
+            entry.scheduler.map(|it| it as u8),
+            entry.task,
+            entry.ended.map(|it| it as u8),
+        )
             .hash(&mut hasher);
         for device in &entry.devices {
             device.uuid.hash(&mut hasher);

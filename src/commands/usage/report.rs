@@ -41,13 +41,16 @@ fn key_cells<'a>(key: &'a RowKey, row: &'a Row) -> Vec<ReportCell<'a>> {
         RowKey::Job { scheduler, job, task, user, .. } => {
             vec![Text(scheduler), Whole(Some(*job)), Whole(*task), Text(user), Text(&row.job_name)]
         }
+        RowKey::Named { user, name } => vec![Text(""), Whole(None), Whole(None), Text(user), Text(name)],
         RowKey::Device { node, uuid } => vec![Text(node), Whole(Some(row.device_index.into())), Text(uuid)],
     }
 }
 
 /// A job's id as its scheduler prints it. It is the last column, so that the others keep their places.
 fn job_id(key: &RowKey) -> Option<String> {
-    let RowKey::Job { job, task, id, .. } = key else { return None };
+    let RowKey::Job { job, task, id, .. } = key else {
+        return matches!(key, RowKey::Named { .. }).then(String::new);
+    };
     Some(id.as_deref().map_or_else(|| text::join([job].into_iter().chain(task), "."), String::from))
 }
 

@@ -15,6 +15,8 @@ const SORT_BYTES: usize = 24;
 #[serde(rename_all = "lowercase")]
 pub enum By {
     User,
+    /// A job, or outside jobs a --name
+    #[value(alias = "name")]
     Job,
     Device,
     /// Grid Engine's project, or Slurm's account
@@ -38,6 +40,11 @@ pub enum RowKey {
         /// As its scheduler prints it, where that is not the number.
         id: Option<Box<str>>,
         user: Box<str>,
+    },
+    /// A user's holds outside any job that have one name, as the runs of a sweep do.
+    Named {
+        user: Box<str>,
+        name: Box<str>,
     },
     Device {
         node: Box<str>,
@@ -74,6 +81,7 @@ impl RowKey {
         match self {
             RowKey::Name(name) => name.len(),
             RowKey::Job { user, id, .. } => user.len() + id.as_deref().map_or(0, str::len),
+            RowKey::Named { user, name } => user.len() + name.len(),
             RowKey::Device { node, uuid } => node.len() + uuid.len(),
         }
     }
@@ -127,13 +135,15 @@ impl Totals {
                 self.sum_of(RowKey::Name(name.into()), "", 0)?.add(&entry.devices, seconds, part);
             }
             By::Job => {
-                let scheduler = if entry.scheduler == SchedulerName::Sge { "sge" } else { "slurm" };
-                let key = RowKey::Job {
-                    scheduler,
-                    job: entry.job,
-                    task: entry.task,
-                    id: entry.id.as_deref().map(Into::into),
-                    user: user(),
+                let key = match entry.scheduler.zip(entry.job) {
+                    Some((scheduler, job)) => RowKey::Job {
+                        scheduler: if scheduler == SchedulerName::Sge { "sge" } else { "slurm" },
+                        job,
+                        task: entry.task,
+                        id: entry.id.as_deref().map(Into::into),
+                        user: user(),
+                    },
+                    None => RowKey::Named { user: user(), name: entry.name.as_ref().into() },
                 };
                 self.sum_of(key, &entry.name, 0)?.add(&entry.devices, seconds, part);
             }

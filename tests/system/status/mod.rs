@@ -211,8 +211,8 @@ fn releasing_a_live_hold_needs_force() {
     node.gpulock("release").finish().fails(2, "required");
     node.gpulock("release abc").finish().fails(1, "no hold matches abc");
     node.gpulock("release --job 5").finish().fails(1, "no hold matches job 5");
-    node.gpulock(&format!("release {id}")).finish().fails(1, "add --force");
-    node.gpulock("release --all").finish().fails(1, "add --force");
+    node.gpulock(&format!("release {id}")).finish().fails(1, "gpulock cancel --running");
+    node.gpulock("release --all").finish().fails(1, "gpulock cancel --running");
     let waiter = node.wait_for("");
     node.gpulock(&format!("release {id} --force")).finish().ok();
     assert_eq!(waiter.line(), "0");
