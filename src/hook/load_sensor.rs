@@ -34,8 +34,11 @@ pub fn run(privilege: Privilege, overrides: &Overrides) -> u8 {
             if settings.node == sys::host_name() { sys::full_host_name() } else { settings.node.clone() };
         let mut lines = String::new();
         if !settings.observe {
-            if complexes.as_ref().is_none_or(|(asked, _)| asked.elapsed() > ASK_FOR_COMPLEXES_EVERY) {
-                let names = Cell::of_caller(&settings).consumables(&settings, &host).ok();
+            let (cell, is_stale) = (Cell::of_caller(&settings), |(asked, _): &(Instant, _)| {
+                asked.elapsed() > ASK_FOR_COMPLEXES_EVERY
+            });
+            if cell.variable("SGE_ROOT").is_some() && complexes.as_ref().is_none_or(is_stale) {
+                let names = cell.consumables(&settings, &host).ok();
                 complexes = names.map(|names| (Instant::now(), names)).or(complexes);
             }
             let others = complexes.iter().flat_map(|(_, names)| names);

@@ -47,10 +47,17 @@ fn every_grid_engine_capture_is_read_right_or_refused_as_ambiguous() {
                 continue;
             }
             assert_eq!(informed.ok(), count, "{capture}.{form}");
-            assert!(
-                alone.out.trim() == count || alone.err.contains("--complexes"),
-                "{capture}.{form}: {alone:?}"
-            );
+            // No listing shows the complex's default, and the plain one does not say whether it is per slot.
+            let answer = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).into_owned();
+            if alone.err.contains("asks for no gpu") {
+                assert!(!answer.contains("<CE_name>gpu<"), "{capture}.{form}");
+                assert!(count == "0" || capture.starts_with("complex-default"), "{capture}.{form}");
+                assert_eq!(alone.out.trim(), "0", "{capture}.{form}");
+            } else if form == "txt" && slots != "1" && count != "0" {
+                alone.fails(1, "--complexes");
+            } else {
+                assert_eq!(alone.ok(), count, "{capture}.{form}");
+            }
         }
     }
 }

@@ -24,6 +24,7 @@ scenarios!(
         comes_back,
         confinement,
         doctor,
+        doctor_on_a_mixed_node,
         failures,
         in_the_script,
         interrupted,

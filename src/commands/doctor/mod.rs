@@ -155,6 +155,15 @@ impl Subject<'_> {
         let Some(count) = self.offered().map(|devices| devices.len()) else {
             return Finding::ok(format_args!("{what} is {capacity}"));
         };
+        Subject::compare_with(count, what, capacity, fix)
+    }
+
+    fn compare_with(
+        count: usize,
+        what: &str,
+        capacity: f64,
+        fix: impl FnOnce(Finding, usize) -> Finding,
+    ) -> Finding {
         let text = format!("{what} is {capacity}, and the node has {}", gpus(count));
         match capacity.total_cmp(&(count as f64)) {
             std::cmp::Ordering::Equal => Finding::ok(text),

@@ -17,12 +17,21 @@ guide=$(doctor)
 expect "$before" "$(node_state)"
 expect_match 'FAULT .*no consumable.*FAULT .*prolog.*FAULT .*epilog.*FAULT .*span hosts' "$guide"
 expect_match 'advice .*load sensor' "$guide"
-[[ ${SGE_CLUSTER_ROOT-} ]] || expect_match 'advice .*8\.1\.9' "$guide"
+[[ ${SGE_CLUSTER_ROOT-} ]] || expect_match 'FAULT +with the admin user sgeadmin, 8\.1\.9' "$guide"
 # /tmp is the machine's own, and so are any old locks in it.
 grep -v '^ *\$ rm ' <<<"$guide" | follow
 restart-qmaster
 restart-execd node1
-expect '' "$(doctor | grep -E '^(FAULT|advice)' | grep -vE 'simulated|older scripts' || true)"
+qconf -mattr exechost complex_values gpu=4 node2
+# The other host has no hooks yet.
+cure FAULT 'jobs of .mpi. span all.q@node1 and all.q@node2'
+qconf -purge queue pe_list all.q@node1
+expect_match 'FAULT +jobs of .mpi. span' "$(doctor)"
+{ on-host node2 "$GPULOCK" doctor || true; } | grep -v '^ *\$ rm ' | follow
+report=$(gpulock doctor)
+expect '' "$(awk '/^(FAULT|advice)/ && !/simulated|older scripts/' <<<"$report")"
+# A step is short enough to read before it is run.
+expect '' "$(awk '$1 == "$" && length > 130' <<<"${guide//$GPULOCK/gpulock}")"
 
 start first -l gpu=2 >/dev/null
 expect 2 "$(count "$(seen first)")"

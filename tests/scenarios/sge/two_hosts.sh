@@ -40,6 +40,14 @@ finish slots-later
 expect_clean_end
 expect_nothing_held node2
 
+# With no hooks on the other host, what `-V` carries there names none of its GPUs.
+set_queue starter_method NONE all.q@node2
+submit alice -pe mpi 4 -l gpu=1 -masterq all.q@node1 "$shared/job" carried >/dev/null
+expect "$(seen carried GPULOCK_UUIDS)" "$(seen carried-node2-b)"
+end_tasks carried && finish carried-later
+expect_clean_end
+qconf -purge queue starter_method all.q@node2
+
 # A per-job consumable is booked on the master alone.
 set_complex 'gpu gpu INT <= YES JOB 0 0'
 submit alice -pe mpi 4 -l gpu=1 -masterq all.q@node1 "$shared/job" once >/dev/null

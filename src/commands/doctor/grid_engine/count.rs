@@ -1,7 +1,8 @@
 //! The complex that counts GPUs, and this host's amount of it.
 
-use super::qconf::Object;
+use super::qconf::{IN_A_NEW_FOLDER, Object};
 use crate::commands::doctor::{Finding, Subject, finding::quoted, sounds_like_gpus};
+use crate::scheduler::grid_engine::models::counted_by;
 use crate::scheduler::grid_engine::qmaster::{AnswerError, read_complex};
 use crate::text::join;
 
@@ -16,7 +17,8 @@ pub fn check(subject: &Subject, complexes: &str, host: &Object, queues: &[Object
     let in_queues = queues.iter().filter_map(|queue| queue.capacity(resource)).reduce(|sum, one| sum + one);
     let capacity = host.capacity(resource).or(in_queues);
     let mut offered = queues.iter().chain([host]).flat_map(Object::capacities).map(|(name, _)| name);
-    let other = offered.find(|name| sounds_like_gpus(name) && is_consumable(name).unwrap_or(false));
+    let counts_all = |name: &str| sounds_like_gpus(name) && counted_by(subject.settings, name).is_none();
+    let other = offered.find(|name| counts_all(name) && is_consumable(name).unwrap_or(false));
 
     let mut findings = Vec::new();
     match (is_consumable(resource), other) {
@@ -37,10 +39,12 @@ pub fn check(subject: &Subject, complexes: &str, host: &Object, queues: &[Object
 }
 
 fn define(resource: &str) -> Finding {
-    let (name, line) = (quoted(resource), quoted(&format!("{resource} {resource} INT <= YES YES 0 0")));
-    Finding::fault(format_args!("there is no consumable complex `{resource}`")).shell(format_args!(
-        "f=$(mktemp); {{ qconf -sc | awk -v name={name} '$1 != name' && echo {line}; }} >\"$f\" && qconf -Mc \"$f\""
-    ))
+    let (old, line) = (quoted(&format!("^{resource} ")), format!("{resource} {resource} INT <= YES YES 0 0"));
+    Finding::fault(format_args!("there is no consumable complex `{resource}`"))
+        .shell(IN_A_NEW_FOLDER)
+        .shell(format_args!("qconf -sc | grep -v {old} > complexes"))
+        .shell(format_args!("echo {} >> complexes", quoted(&line)))
+        .run(&["qconf", "-Mc", "complexes"])
 }
 
 /// For queues in which a slot is a GPU.

@@ -76,9 +76,9 @@ fn terminal(qconf: &Qconf, release: &str) -> Option<Finding> {
     let bootstrap = Object::parse_all(&std::fs::read_to_string(&file).ok()?).pop()?;
     let admin = bootstrap.get("admin_user");
     (release == "SGE 8.1.9" && !["", "root"].contains(&admin)).then(|| {
-        Finding::advice(format_args!(
-            "with the admin user {admin}, 8.1.9 often kills the prolog of a job that has a terminal \
-             (qrsh, qlogin, -pty y), and puts the queue in error"
+        Finding::fault(format_args!(
+            "with the admin user {admin}, 8.1.9 often kills the prolog of an interactive job \
+             (qrsh, with a command too; qlogin; -pty y), and puts the queue in error"
         ))
         .set(&file, "admin_user root")
         .note("then restart sge_qmaster, and sge_execd on each host")

@@ -2,6 +2,8 @@
 
 mod count;
 mod execd;
+mod models;
+mod other_queues;
 mod qconf;
 mod queues;
 
@@ -61,8 +63,11 @@ fn examine(subject: &Subject, qconf: &Qconf, name: &str) -> Result<Vec<Finding>,
     let mut findings = vec![qstat(subject, qconf, name)];
     findings.extend(count::check(subject, &complexes, &exec_host, &queues));
     if !has_no_gpus {
+        findings.extend(models::check(subject, &complexes, &exec_host, &queues));
         findings.extend(hooks::installation());
         findings.extend(queues::check(qconf, name, &queues, &configuration)?);
+        findings.extend(other_queues::subordinates(subject.settings, &exec_host, &queues));
+        findings.extend(other_queues::parallel_hosts(qconf, &queues, &configuration)?);
         findings.extend(execd::check(qconf, &configuration)?);
     }
     Ok(findings)

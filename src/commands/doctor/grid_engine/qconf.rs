@@ -5,6 +5,9 @@ use crate::scheduler::grid_engine::cell::Cell;
 use crate::sys::child::ChildError;
 use std::collections::BTreeMap;
 
+/// The first step of a fix that edits a file for qconf.
+pub const IN_A_NEW_FOLDER: &str = "cd \"$(mktemp -d)\"";
+
 /// A queue instance, host, parallel environment or configuration.
 #[derive(Default)]
 pub struct Object(BTreeMap<String, String>);
@@ -36,12 +39,13 @@ impl Object {
         self.get(key).split([',', ' ']).filter(|item| !item.is_empty())
     }
 
-    /// Its `complex_values` that are numbers. An RSMAP's is followed by its ids: `gpu=2(0 1)`.
+    /// An RSMAP's value is followed by its ids, which this leaves out: `gpu=2(0 1)`.
+    pub fn complex_values(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.list("complex_values").filter_map(|item| item.split('(').next()?.split_once('='))
+    }
+
     pub fn capacities(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.list("complex_values").filter_map(|item| {
-            let (name, value) = item.split_once('=')?;
-            Some((name, value.split('(').next()?.parse().ok()?))
-        })
+        self.complex_values().filter_map(|(name, value)| Some((name, value.parse().ok()?)))
     }
 
     pub fn capacity(&self, resource: &str) -> Option<f64> {
@@ -62,6 +66,18 @@ pub struct Qconf<'a> {
 impl Qconf<'_> {
     pub fn text(&self, arguments: &[&str]) -> Result<String, ChildError> {
         Ok(String::from_utf8_lossy(&self.cell.qconf(self.settings, arguments)?).into_owned())
+    }
+
+    /// The parallel environments of `queue` whose jobs can reach other hosts.
+    pub fn spanning_environments<'a>(&self, queue: &'a Object) -> Result<Vec<&'a str>, ChildError> {
+        let has_other_hosts = self.text(&["-sel"])?.lines().count() > 1;
+        let mut names = Vec::new();
+        for name in queue.list("pe_list").filter(|_| has_other_hosts) {
+            if self.objects("-sp", name)?.iter().any(|it| it.get("allocation_rule") != "$pe_slots") {
+                names.push(name);
+            }
+        }
+        Ok(names)
     }
 
     /// Empty if qmaster says that there are none.
@@ -94,12 +110,18 @@ impl Configuration {
         self.local.as_ref().filter(|local| local.has(key)).unwrap_or(&self.global)
     }
 
-    /// Adds the command that sets `key` for this host alone. qconf takes the host from the file's name.
+    /// Adds the commands that set `key` for this host alone. qconf takes the host from the file's name.
     pub fn set(&self, finding: Finding, key: &str, value: &str) -> Finding {
         let (host, line) = (quoted(&self.host), quoted(&format!("{key} {value}")));
-        finding.shell(format_args!(
-            "f=$(mktemp -d)/{host}; {{ SGE_SINGLE_LINE=1 qconf -sconf {host} 2>/dev/null | sed '/^{key} /d'; \
-             echo {line}; }} >\"$f\"; qconf -Mconf \"$f\" 2>/dev/null || qconf -Aconf \"$f\""
-        ))
+        // The fix of an earlier finding may add the host's configuration, if it has none now.
+        let (if_any, or_add) = match self.local {
+            Some(_) => ("", String::new()),
+            None => (" || true", format!(" || qconf -Aconf {host}")),
+        };
+        finding
+            .shell(IN_A_NEW_FOLDER)
+            .shell(format_args!("SGE_SINGLE_LINE=1 qconf -sconf {host} | sed '/^{key} /d' > {host}{if_any}"))
+            .shell(format_args!("echo {line} >> {host}"))
+            .shell(format_args!("qconf -Mconf {host}{or_add}"))
     }
 }
