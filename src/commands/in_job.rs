@@ -185,9 +185,6 @@ fn take(
     patience: Duration,
 ) -> Result<Variables, AcquireError> {
     let hold = booked::take(settings, node, request, new, patience, &mut Vec::new())?;
-    // A step that joins a live hold adds nothing to the log.
-    if !(new.renews.is_some() && request.is_settled) {
-        recorder::record(settings, &hold);
-    }
+    recorder::record(settings, &hold);
     Ok(hold.record.variables)
 }

@@ -6,10 +6,11 @@
 use super::users;
 use crate::hook::usage_log::{Entry, UsedDevice, VERSION};
 use crate::model::record::{HeldDevice, Holder, Record};
-use crate::pool::{Pool, hold::Hold, watch};
+use crate::pool::{Pool, hold::Hold, queue::TICK, watch};
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, FileError};
-use crate::sys::{self, background, mark, process::Liveness};
+use crate::sys::process::{Liveness, ProcessId};
+use crate::sys::{self, background, mark};
 use crate::text::{limit_advice, say};
 use nix::fcntl::OFlag;
 use std::io::{ErrorKind, Seek, Write};
@@ -29,29 +30,63 @@ pub fn record(settings: &Settings, hold: &Hold) {
     let Some(folder) = users::folder(settings).filter(|_| is_logged) else { return };
     let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let settings = Settings { pool: absolute(&settings.pool), ..settings.clone() };
+    let earlier_steps = earlier_steps(&settings, record);
     let mut line = LogLine::new(absolute(&folder), record);
-    if let Err(error) = line.extend_to_now() {
+    if earlier_steps.is_empty()
+        && let Err(error) = line.extend_to_now()
+    {
         say(format_args!("this hold is not in the usage log: {error}; see `gpulock doctor`"));
     }
-    if let Err(error) = background::start(|| follow(&settings, record, line)) {
+    let started = background::start(|| {
+        let _ = nix::sys::prctl::set_name(c"gpu-usage-log");
+        mark::set(0, None);
+        if !earlier_steps.is_empty() {
+            wait_for_end(&earlier_steps, record);
+            line = LogLine::new(line.folder, record);
+        }
+        follow(&settings, record, line);
+    });
+    if let Err(error) = started {
         let advice = limit_advice(&error).unwrap_or_default();
         say(format_args!("the end of this hold will not be in the usage log: {error}{advice}"));
     }
 }
 
+/// The other steps that keep a job's hold now. A scheduler kills each step's recorder with its step, so
+/// each step logs the time by which it outlasts those before it.
+fn earlier_steps(settings: &Settings, record: &Record) -> Vec<ProcessId> {
+    let scan = record.job().and_then(|_| Pool::Users.scan(settings).ok()).unwrap_or_default();
+    let steps = scan.holds.iter().filter(|hold| hold.record.id == record.id && hold.writer() == sys::uid());
+    steps
+        .filter_map(|hold| hold.record.holder.process())
+        .filter(|&it| Some(it) != record.holder.process())
+        .collect()
+}
+
+/// Returns early if the holder of `record` ends first.
+fn wait_for_end(processes: &[ProcessId], record: &Record) {
+    while !processes.iter().all(is_dead) && !record.holder.process().is_some_and(|it| is_dead(&it)) {
+        std::thread::sleep(TICK / 2);
+    }
+}
+
+fn is_dead(process: &ProcessId) -> bool {
+    process.liveness() == Liveness::Dead
+}
+
 /// Keeps `line` current until `record`, and every hold inside it, has ended.
 fn follow(settings: &Settings, record: &Record, mut line: LogLine) {
-    let _ = nix::sys::prctl::set_name(c"gpu-usage-log");
-    mark::set(0, None);
     loop {
         let Ok(scan) = Pool::Users.scan(settings) else {
             // The pool may be readable again soon, unless it is gone.
-            std::thread::sleep(crate::pool::queue::TICK);
+            std::thread::sleep(TICK);
             if settings.pool.is_dir() { continue } else { return }
         };
         let is_part = |hold: &Hold| {
             let outermost = hold.record.inside.first().map_or(&hold.record.id, |outer| &outer.id);
-            *outermost == record.id && hold.writer() == sys::uid() && !has_ended(hold)
+            let is_other_step =
+                record.job().is_some() && hold.record.holder.process() != record.holder.process();
+            *outermost == record.id && !is_other_step && hold.writer() == sys::uid() && !has_ended(hold)
         };
         let parts: Vec<_> = scan.holds.into_iter().filter(is_part).collect();
         let Some(first) = parts.iter().min_by_key(|hold| hold.record.inside.len()) else { return };
@@ -75,7 +110,7 @@ fn follow(settings: &Settings, record: &Record, mut line: LogLine) {
 
 fn has_ended(hold: &Hold) -> bool {
     // This process is one of the job's, and would otherwise count as an orphan that keeps the hold alive.
-    let is_ended_job = || hold.record.holder.process().is_some_and(|it| it.liveness() == Liveness::Dead);
+    let is_ended_job = || hold.record.holder.process().is_some_and(|it| is_dead(&it));
     (hold.record.job().is_some() && is_ended_job()) || watch::has_ended(hold)
 }
 

@@ -1,7 +1,8 @@
 #!/bin/bash
 # With no hooks a job's script takes its own GPUs. With or without them, `run` divides the job's hold.
 . "$(dirname "$0")/common.sh"
-configure 'simulate = 4'
+install -d -m 1777 "$shared/users"
+configure 'simulate = 4' 'log_users = true' "usage_log = '$shared/usage.jsonl'"
 
 cat >"$shared/job" <<END
 #!/bin/sh
@@ -33,6 +34,7 @@ expect "$(seen two)" "$(held)"
 divides two
 finish one-after
 expect_clean_end
+expect 'alice,1 bob,1' "$(gpulock usage --csv | tail -n +2 | cut -d, -f1,2 | sort | paste -sd' ')"
 
 install_hooks
 configure 'simulate = 4' "qstat = '$(counting "$(command -v qstat)")'" 'scheduler_only = true'

@@ -4,6 +4,14 @@
 . "$(dirname "$0")/common.sh"
 use_cards "scontrol = '$(counting scontrol)'" 'job_wait = "1s"'
 expect_grants_in_every_shape
+install -d -m 1777 "$shared/users"
+printf '%s\n' 'log_users = true' "usage_log = '$shared/usage.jsonl'" >>/etc/gpulock.toml
+
+# logged_until TIME: the users' log has two lines, which do not overlap, and the second reaches TIME.
+logged_until() {
+    grep -hoE '"(start|end)":[0-9]+' "$shared"/users/* | cut -d: -f2 | paste -s |
+        awk -v time="$1" '{exit !(NF == 4 && $3 + 1 >= $2 && $4 >= time)}'
+}
 
 # The hold passes from step to step while they overlap.
 as-user alice salloc -Q -w n2 -n2 --gres=cards:2 sh -c "srun --overlap -n1 $shared/hold early &
@@ -12,6 +20,7 @@ expect "$(seen early)" "$(seen late)"
 finish early
 eventually prints 1 sh -c 'squeue -h -s | wc -l'
 expect "$(seen late)" "$(held --node n2)"
+eventually logged_until $((EPOCHSECONDS + 2))
 finish late
 wait
 
