@@ -23,7 +23,8 @@ pub const PROLOG_EXAMPLES: &str = r#"Examples:
   eval "$(gpulock prolog --gpus 2)"                    until this shell ends, or evaluates epilog
   eval "$(gpulock prolog)"                             in a job script: what the job booked
   gpulock prolog --gpus 1 --json                       for the program that reads this
-  gpulock prolog --gpus 1 --env --pid $PPID >> "$GITHUB_ENV""#;
+  gpulock prolog --gpus 1 --env --pid $PPID >> "$GITHUB_ENV"
+Here --gpus has no default, and --max-time is refused: a shell cannot be stopped."#;
 
 pub const CANCEL_EXAMPLES: &str = "\
 Examples:

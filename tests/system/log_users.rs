@@ -170,6 +170,25 @@ fn nobody_writes_in_anothers_name_or_spoils_the_report() {
 }
 
 #[test]
+fn copies_made_while_a_hold_ran_count_its_time_once_in_any_order() {
+    let node = logging(1);
+    let line = |end| {
+        let devices = json!([{"index": 0, "uuid": "GPU-a"}]);
+        json!({
+            "version": 1, "node": "n1", "hold": "a", "name": "x", "user": "", "uid": 0,
+            "devices": devices, "share": 1.0, "start": 3600, "end": end,
+        })
+    };
+    for (copy, end) in [("early", 3600), ("late", 10_800)] {
+        node.sh(&format!("mkdir -p {copy}/users; echo '{}' >{copy}/users/a.jsonl", line(end))).finish().ok();
+    }
+    for copies in ["early/users late/users", "late/users early/users late/users"] {
+        assert_eq!(rows(&node, copies, &["gpu_hours"]), json!([[2.0]]));
+    }
+    node.gpulock("usage late").finish().fails(1, "Is a directory");
+}
+
+#[test]
 fn a_full_disk_fails_no_command_and_the_line_follows_when_there_is_room() {
     if lacks(&["root", "unshare"]) {
         return;

@@ -11,7 +11,7 @@ use crate::settings::Settings;
 use crate::sys::dir::{Dir, STICKY};
 use crate::sys::{self, users};
 use crate::text::say;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
@@ -28,18 +28,24 @@ pub fn folder(settings: &Settings) -> Option<PathBuf> {
     settings.usage_log.as_ref().map(|log| log.with_file_name(FOLDER))
 }
 
-/// Whether `path` is such a folder, or a file in one.
+/// Whether `path` is such a folder or a copy of one, or is in one.
 pub fn is_users(path: &Path) -> bool {
-    let is_open_to_all = |folder: &Path| folder.metadata().is_ok_and(|it| it.mode() & 0o002 != 0);
-    let in_folder = |folder: &Path| folder.ends_with(FOLDER) && is_open_to_all(folder);
-    let folder = std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok());
-    path.is_dir() || (path != Path::new("-") && folder.is_some_and(|folder| in_folder(&folder)))
+    folder_around(path).is_some() || (path.is_dir() && (path.ends_with(FOLDER) || is_open_to_all(path)))
+}
+
+fn folder_around(path: &Path) -> Option<PathBuf> {
+    let folder = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+    (path != Path::new("-") && folder.ends_with(FOLDER) && is_open_to_all(&folder)).then_some(folder)
+}
+
+fn is_open_to_all(folder: &Path) -> bool {
+    folder.metadata().is_ok_and(|it| it.mode() & 0o002 != 0)
 }
 
 #[derive(Default)]
 pub struct UsersReader {
-    /// A fingerprint of each line so far, so that copies and links count once.
-    seen: HashSet<u64>,
+    /// The latest end so far, by a fingerprint of hold and start. So a copy of a line adds only what is new in it.
+    counted_until: HashMap<u64, u64>,
     hasher: RandomState,
     headroom: Headroom,
     /// For each owner, the first thing that was left out, and how many were.
@@ -51,15 +57,11 @@ type Counter<'a> = dyn FnMut(&Entry) -> Result<bool, UsageError> + 'a;
 impl UsersReader {
     /// Gives `count` each entry of `path`, for which `is_users` holds.
     pub fn read(&mut self, path: &Path, count: &mut Counter) -> Result<(), UsageError> {
-        // The dot lets the folder be a link, which is its administrator's choice.
-        let open = |folder: &Path| Dir::open(&folder.join("."));
-        let path = &std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        if let Some((folder, name)) =
-            path.parent().zip(path.file_name()).filter(|(it, _)| it.ends_with(FOLDER))
-        {
-            return self.read_file(&open(folder)?, &name.to_string_lossy(), count);
+        if let Some((folder, name)) = folder_around(path).zip(path.file_name()) {
+            return self.read_file(&Dir::open(&folder)?, &name.to_string_lossy(), count);
         }
-        let (folder, mut result) = (open(path)?, Ok(()));
+        // With the dot, the folder itself may be a link.
+        let (folder, mut result) = (Dir::open(&path.join("."))?, Ok(()));
         folder.each_name(|name| {
             if name.ends_with(EXTENSION) {
                 result = self.read_file(&folder, name, count);
@@ -103,13 +105,15 @@ impl UsersReader {
     fn add(&mut self, entry: Entry, owner: u32, user: &str, count: &mut Counter) -> Result<(), UsageError> {
         let uuids = Vec::from_iter(entry.devices.iter().map(|device| &device.uuid));
         let fingerprint = self.hasher.hash_one((owner, &entry.hold, entry.start, uuids));
-        self.seen.try_reserve(1).map_err(|_| UsageError::OutOfMemory)?;
-        self.headroom.used(size_of::<u64>() * 2, 0)?;
-        if self.seen.insert(fingerprint) {
-            // Nobody is to charge a project or a queue that others share.
-            count(&Entry { uid: owner, user: user.into(), project: None, queue: None, ..entry })?;
-        }
-        Ok(())
+        self.counted_until.try_reserve(1).map_err(|_| UsageError::OutOfMemory)?;
+        self.headroom.used(size_of::<(u64, u64)>() * 2, 0)?;
+        let start = match self.counted_until.get(&fingerprint) {
+            Some(&end) if end >= entry.end => return Ok(()),
+            end => end.copied().unwrap_or(entry.start),
+        };
+        self.counted_until.insert(fingerprint, entry.end);
+        // Nobody is to charge a project or a queue that others share.
+        count(&Entry { uid: owner, user: user.into(), project: None, queue: None, start, ..entry }).map(drop)
     }
 
     fn leave_out(&mut self, owner: u32, what: impl std::fmt::Display) {
