@@ -6,10 +6,11 @@ use super::conditions::Conditions;
 use super::survey::Survey;
 use super::{AcquireError, NewHold, device_source, shortage};
 use crate::device::drain::Drained;
-use crate::model::{node::Node, record::Job, request::Request};
+use crate::model::record::{Holder, Job, JobId, Record};
+use crate::model::{node::Node, request::Request};
 use crate::pool::{Side, error::PoolError, hold::Hold, store::Writable};
 use crate::settings::Settings;
-use crate::sys::wait;
+use crate::sys::{privilege::Root, wait};
 use std::time::{Duration, Instant};
 
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -50,6 +51,29 @@ pub fn take(
             return Err(shortage(request, began.elapsed(), &obstacles.join("; ")));
         }
     }
+}
+
+/// Adds a record to the hold that a running task of `job` has here, if there is one. `as_task` makes its holder.
+pub fn join(
+    root: Root,
+    settings: &Settings,
+    job: JobId,
+    ended: &mut Vec<Hold>,
+    as_task: impl FnOnce(&Job) -> Job,
+) -> Result<Option<Record>, PoolError> {
+    let store = Writable::open(Side::Jobs(root), settings)?;
+    let mut pool = store.lock(&|| {})?;
+    ended.append(&mut pool.scan.dead);
+    // What an earlier run of the job has left behind has no supervisor.
+    let is_running =
+        |hold: &&Hold| hold.is_confirmed && hold.record.holder.process().is_some_and(|it| !it.is_ending());
+    let records =
+        pool.scan.holds.iter().filter(is_running).filter_map(|it| Some((&it.record, it.record.job()?)));
+    let own = records.filter(|(record, it)| it.id == job && record.node == settings.node);
+    let Some((record, job)) = own.max_by_key(|(record, _)| record.since) else { return Ok(None) };
+    // The devices are the job's already, so there is nothing to decide.
+    let record = Record { holder: Holder::Job(Box::new(as_task(job))), ..record.clone() };
+    Ok(Some(pool.publish(&record)?.confirm(record)?.0.record))
 }
 
 /// Keeps the reason why `job` got nothing, for its tasks to report.

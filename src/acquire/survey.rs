@@ -57,7 +57,6 @@ impl<'a> Survey<'a> {
     /// The record of the best devices among those that `is_open` allows, if there are enough.
     pub fn choose(&self, is_open: impl Fn(usize) -> bool) -> Result<Option<Record>, AcquireError> {
         let Conditions { settings, node, .. } = *self.conditions;
-        let is_open = |at: usize| is_open(at) && !self.is_shut(&node.devices[at]);
         let best = self.choice.best(is_open, || numa::nodes_of(&self.request.cpus), sys::random());
         let Some(positions) = best.map_err(AcquireError::OutOfService)? else { return Ok(None) };
         let NewHold { side, id, holder, inside, style, notes, renews } = self.new.clone();
@@ -67,6 +66,7 @@ impl<'a> Survey<'a> {
             index: device.index,
             card: device.mig_parent.clone(),
             file: device.file.clone().filter(|_| is_accounted),
+            mig_slot: device.mig_slot.clone().filter(|_| is_accounted),
             energy_mj: device.energy_mj.filter(|_| is_accounted),
         };
         let devices = positions.iter().map(|&at| held(&node.devices[at])).collect();
@@ -93,12 +93,6 @@ impl<'a> Survey<'a> {
             max_time: self.request.max_time,
             passed: None,
         }))
-    }
-
-    /// True for a user who asks between a confined job's skipped epilog and root's next look.
-    fn is_shut(&self, device: &Device) -> bool {
-        self.conditions.settings.confine
-            && device::is_closed_to_this_process(self.conditions.settings, device)
     }
 
     /// The holds that leave too little of a candidate.
@@ -160,9 +154,6 @@ impl<'a> Survey<'a> {
         phrases.extend(named.iter().map(held));
         phrases.extend((!others.is_empty()).then(|| format!("{} more holds", others.len())));
         phrases.extend(self.busy().map(|(it, usage)| format!("GPU {} {}", it.index, busy::describe(usage))));
-        let shut =
-            self.choice.working.iter().filter(|it| !self.choice.is_full(it) && self.is_shut(it.device));
-        phrases.extend(shut.map(|it| format!("GPU {} still confined to an ended job", it.device.index)));
         phrases
     }
 }

@@ -15,8 +15,13 @@ use clap::Parser;
 
 pub fn main() -> u8 {
     start::settle();
-    let privilege = Privilege::of_this_process();
     let mut words: Vec<_> = std::env::args_os().collect();
+    // execd gives its `shepherd_cmd` the title of a shepherd in place of its name.
+    let title = words.first().and_then(|title| title.to_str()).unwrap_or_default();
+    if title.starts_with("sge_shepherd") || title.ends_with("gpulock-shepherd") {
+        return hook::shepherd::run();
+    }
+    let privilege = Privilege::of_this_process();
     // Grid Engine passes no arguments of its own to these two, so each has a link by its name.
     match words.first().and_then(|name| name.to_str()?.rsplit_once("gpulock-")).map(|(_, command)| command) {
         Some("starter") => drop(words.splice(1..1, ["starter".into(), "--".into()])),

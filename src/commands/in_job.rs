@@ -46,7 +46,10 @@ pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, Comman
     let scheduler = find(shepherd).or_else(|| find(None)).ok_or(JobError::Unidentified)?;
     let settings = invocation.overrides.load_for_hook(invocation.privilege, None);
     let folder = scheduler.folder.as_ref();
-    match settings.map_err(JobError::from).and_then(|settings| grant(&settings, &scheduler)) {
+    match settings.map_err(JobError::from).and_then(|settings| {
+        let variables = grant(&settings, &scheduler)?;
+        variables.map(|it| check_confined(&settings, &scheduler.job()).map(|()| it)).transpose()
+    }) {
         Ok(variables) => {
             let variables = variables.unwrap_or_default();
             mark::set(0, variables::get(&variables, HOLD));
@@ -61,6 +64,20 @@ pub fn starter(invocation: &Invocation, words: &[OsString]) -> Result<u8, Comman
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// Only root can confine, and without `gpulock-shepherd` nothing of root's runs for a parallel job's tasks.
+fn check_confined(settings: &Settings, run: &JobRun) -> Result<(), JobError> {
+    let is_confined = |job: &Job| job.until == run.until && !job.cgroups.is_empty();
+    if !settings.confine
+        || Pool::Jobs.scan(settings)?.holds.iter().filter_map(|it| it.record.job()).any(is_confined)
+    {
+        return Ok(());
+    }
+    Err(JobError::Unconfinable(format!(
+        "no hook of root's ran for it; set `shepherd_cmd {}-shepherd`",
+        sys::own_program()
+    )))
 }
 
 /// The variables for this task. `None` when a hook finds itself on a node without GPUs, or only observes.
@@ -82,9 +99,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
         return Ok(None);
     }
     JobError::check_settings(settings)?;
-    // The longest that another task can take to get the answer.
-    let longest = settings.query_timeout * 2 + settings.probe_timeout + settings.job_wait;
-    let _one_task_at_a_time = Asking::wait(settings, run.id, longest)?;
+    let _one_task_at_a_time = Asking::wait(settings, Side::Users, run.id)?;
     // The tasks of a step are all to fail for one reason. A script may try again.
     let leave_reason = |job: &Job, error: &JobError| {
         if run.role == Role::TaskHook && !matches!(error, JobError::Recorded(_)) {
@@ -102,6 +117,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
         name: String::new(),
         until: run.until,
         scope: None,
+        cgroups: Vec::new(),
         labels: Default::default(),
         booked: Default::default(),
     };

@@ -50,7 +50,7 @@ impl TakeOptions {
         Style {
             uuids: self.ids.unwrap_or(settings.ids) == Ids::Uuid || settings.confine,
             sge_gpu: variables::get(inherited, SGE_GPU).is_some(),
-            keeps_list: false,
+            ..Style::default()
         }
     }
 

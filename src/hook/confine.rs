@@ -1,101 +1,107 @@
-//! Lets only a Grid Engine job's own group open its device files.
-//!
-//! Each call makes the files match the holds, whatever an earlier one left half done.
+//! Puts a Grid Engine job in a cgroup that cannot open other GPUs, and takes that apart at the job's end.
 
-use crate::pool::hold::JobHold;
+use super::closed_devices;
+use crate::model::record::{HeldDevice, Until};
+use crate::scheduler::{Scheduler, error::JobError};
 use crate::settings::Settings;
-use crate::sys::dir::{self, Dir, FileError, optional};
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use crate::sys::cgroup::{self, Hierarchy, V1_SYSTEMD};
+use crate::sys::dir::{self, FileError};
+use crate::sys::privilege::Root;
+use crate::sys::process::{Process, ProcessId};
+use nix::libc::{EAGAIN, EBUSY, EMFILE, ENFILE, ENODEV, ENOENT, ENOMEM, ESRCH};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-/// In the jobs' pool, written before any device file is changed.
-const ORIGINALS: &str = ".confined.json";
-const ACL: &str = "system.posix_acl_access";
+pub const NO_CGROUPS: &str = "/sys/fs/cgroup has neither cgroup v2 nor the devices controller of v1";
+pub const SCOPE_UNDER_V1: &str =
+    "under cgroup v1, systemd opens every device to a job's scope; add ENABLE_SYSTEMD=FALSE to execd_params";
+/// A process that is killed can take seconds to free a large GPU's memory.
+const TIME_TO_DIE: Duration = Duration::from_secs(30);
 
-#[derive(Serialize, Deserialize)]
-struct Original {
-    group: u32,
-    mode: u32,
-    acl: Option<Vec<u8>>,
+/// The cgroups that one job is to have. They are in its record before they are made.
+pub struct Confinement {
+    hierarchy: Hierarchy,
+    shepherd: ProcessId,
+    pub cgroups: Vec<PathBuf>,
 }
 
-pub fn update(settings: &Settings, pool: &Dir, holds: &[JobHold]) -> dir::Result<()> {
-    let mut wanted = BTreeMap::<PathBuf, BTreeSet<u32>>::new();
-    for (hold, group) in
-        holds.iter().filter(|_| settings.confine).filter_map(|hold| Some((hold, hold.record.holder.group()?)))
-    {
-        for file in hold.record.devices.iter().filter_map(|device| device.file.as_ref()) {
-            wanted.entry(settings.device_folder.join(file)).or_default().insert(group);
+impl Confinement {
+    /// `None` if the job is not to be confined. Slurm's jobs have no shepherd, and Slurm confines them itself.
+    pub fn plan(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Confinement>, JobError> {
+        let job = scheduler.job();
+        let (true, Until::SupervisorEnds { process: shepherd, .. }) = (settings.confine, job.until) else {
+            return Ok(None);
+        };
+        let hierarchy = Hierarchy::of_this_machine().ok_or(JobError::Unconfinable(NO_CGROUPS.into()))?;
+        let name = format!("gpulock-{}-{}", job.id, shepherd.pid);
+        // Below the daemon's cgroup, so that its limits still apply.
+        let mut cgroups = vec![hierarchy.cgroup_of(shepherd.pid)?.join(&name)];
+        match (hierarchy, scheduler.own_cgroup()?) {
+            // systemd takes over a cgroup that it finds made, and leaves its device program there.
+            (Hierarchy::V2(_), scope) => cgroups.extend(scope.map(|scope| hierarchy.mount().join(scope))),
+            (Hierarchy::V1, Some(_)) => return Err(JobError::Unconfinable(SCOPE_UNDER_V1.into())),
+            // Under v1, systemd moves all that it counts to a unit back to that unit's devices cgroup, as
+            // after a reload. So the job leaves the unit in systemd's own tree, which has no limits.
+            (Hierarchy::V1, None) => {
+                cgroups.extend(Path::new(V1_SYSTEMD).exists().then(|| Path::new(V1_SYSTEMD).join(&name)));
+            }
+        }
+        Ok(Some(Confinement { hierarchy, shepherd, cgroups }))
+    }
+
+    /// From now on, what the shepherd starts can open no GPU but `own`.
+    pub fn apply(&self, _: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
+        let closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
+        for path in &self.cgroups {
+            cgroup::make(path).map_err(blame)?;
+            if path.starts_with(self.hierarchy.mount()) {
+                self.hierarchy.close_devices(path, &closed).map_err(blame)?;
+            }
+        }
+        // Out of systemd's reach first.
+        let mut ours = self.cgroups.iter().rev().filter(|path| is_ours(path));
+        ours.try_for_each(|path| cgroup::move_into(path, self.shepherd.pid)).map_err(blame)
+    }
+}
+
+/// A user can bring some errors about, with the job's limits or by ending the job. The rest are the node's.
+fn blame(error: FileError) -> JobError {
+    match error.source.raw_os_error() {
+        Some(EAGAIN | EBUSY | EMFILE | ENFILE | ENODEV | ENOENT | ENOMEM | ESRCH) => error.into(),
+        _ => JobError::Unconfinable(error.to_string()),
+    }
+}
+
+/// False for a scope, which is systemd's to fill, and which the job's next run has again.
+fn is_ours(cgroup: &Path) -> bool {
+    cgroup.extension().is_none_or(|it| it != "scope")
+}
+
+/// Kills what an ended job has left behind, and removes its cgroups. The shepherd and root's hooks move out.
+pub fn dissolve(_: Root, cgroups: &[PathBuf], shepherd: ProcessId) -> dir::Result<()> {
+    let is_spared =
+        |it: Process| it.real_uid() == Some(0) && it.and_ancestors().any(|it| it.id() == shepherd);
+    let deadline = Instant::now() + TIME_TO_DIE;
+    loop {
+        for path in cgroups {
+            for pid in cgroup::members(path) {
+                // A process that has ended meanwhile fails both.
+                match path.parent().filter(|_| Process::of(pid).is_some_and(is_spared)) {
+                    Some(above) => drop(cgroup::move_into(above, pid)),
+                    None => drop(kill(Pid::from_raw(pid), Signal::SIGKILL)),
+                }
+            }
+        }
+        match cgroups.iter().try_for_each(|path| cgroup::remove(path)) {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+            result => return result,
         }
     }
-    let mut originals: BTreeMap<PathBuf, Original> = match optional(pool.read(ORIGINALS, 1 << 20))? {
-        Some((bytes, _)) => serde_json::from_slice(&bytes).map_err(pool.error("read", ORIGINALS))?,
-        None if wanted.is_empty() => return Ok(()),
-        None => BTreeMap::new(),
-    };
-    let save = |originals: &BTreeMap<_, _>| match originals.is_empty() {
-        true => optional(pool.remove(ORIGINALS)).map(drop),
-        false => pool.replace(
-            ORIGINALS,
-            &serde_json::to_vec(originals).map_err(pool.error("write", ORIGINALS))?,
-            0o600,
-        ),
-    };
-    originals.retain(|path, original| {
-        wanted.contains_key(path) || (restore(path, original).is_err() && path.exists())
-    });
-    for path in wanted.keys() {
-        if !originals.contains_key(path) {
-            originals.insert(path.clone(), inspect(path).map_err(FileError::at("confine", path))?);
-        }
-    }
-    save(&originals)?;
-    wanted
-        .iter()
-        .try_for_each(|(path, groups)| restrict(path, groups).map_err(FileError::at("confine", path)))
 }
 
-fn inspect(path: &Path) -> io::Result<Original> {
-    let metadata = fs::metadata(path)?;
-    Ok(Original { group: metadata.gid(), mode: metadata.mode(), acl: xattr::get(path, ACL).ok().flatten() })
-}
-
-fn restore(path: &Path, original: &Original) -> io::Result<()> {
-    set_access(path, original.group, original.mode, original.acl.as_deref())
-}
-
-fn restrict(path: &Path, groups: &BTreeSet<u32>) -> io::Result<()> {
-    let acl = (groups.len() > 1).then(|| acl_for(groups));
-    set_access(path, groups.first().copied().unwrap_or_default(), 0o660, acl.as_deref())
-}
-
-fn set_access(path: &Path, group: u32, mode: u32, acl: Option<&[u8]>) -> io::Result<()> {
-    chown(path, None, Some(group))?;
-    fs::set_permissions(path, Permissions::from_mode(mode))?;
-    match acl {
-        Some(acl) => xattr::set(path, ACL, acl),
-        None if xattr::get(path, ACL).ok().flatten().is_some() => xattr::remove(path, ACL),
-        None => Ok(()),
-    }
-}
-
-/// Read and write for the owner and for each group, in the kernel's layout (`posix_acl_xattr.h`).
-fn acl_for(groups: &BTreeSet<u32>) -> Vec<u8> {
-    const LAYOUT_VERSION: u32 = 2;
-    const NOBODY: u32 = u32::MAX;
-    let [owner, owning_group, named_group, mask, others] = [0x01u16, 0x04, 0x08, 0x10, 0x20];
-    let read_write = 6u16;
-    let entries = [(owner, read_write, NOBODY), (owning_group, read_write, NOBODY)]
-        .into_iter()
-        .chain(groups.iter().map(|&group| (named_group, read_write, group)))
-        .chain([(mask, read_write, NOBODY), (others, 0, NOBODY)]);
-    let mut bytes = LAYOUT_VERSION.to_le_bytes().to_vec();
-    for (tag, permission, id) in entries {
-        bytes.extend(tag.to_le_bytes().into_iter().chain(permission.to_le_bytes()).chain(id.to_le_bytes()));
-    }
-    bytes
+/// Removes the cgroups of a job that has ended unseen. Fails while a process remains.
+pub fn remove_if_empty(_: Root, cgroups: &[PathBuf]) -> dir::Result<()> {
+    cgroups.iter().filter(|path| is_ours(path)).try_for_each(|path| cgroup::remove(path))
 }

@@ -2,14 +2,14 @@
 
 use crate::pool::hold::JobHold;
 use crate::sys::dir::{self, Dir};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub fn update(folder: &Path, holds: &[JobHold]) -> dir::Result<()> {
-    let mut files = BTreeMap::<String, String>::new();
+    let mut files = BTreeMap::<String, BTreeSet<String>>::new();
     for JobHold { record, job, .. } in holds {
         for device in &record.devices {
-            *files.entry(device.index.to_string()).or_default() += &format!("{}\n", job.id);
+            files.entry(device.index.to_string()).or_default().insert(format!("{}\n", job.id));
         }
     }
     let dir = Dir::ensure(folder, 0o755)?;
@@ -19,5 +19,5 @@ pub fn update(folder: &Path, holds: &[JobHold]) -> dir::Result<()> {
         true
     })?;
     stale.iter().try_for_each(|name| dir.remove(name))?;
-    files.iter().try_for_each(|(name, jobs)| dir.replace(name, jobs.as_bytes(), 0o644))
+    files.iter().try_for_each(|(name, jobs)| dir.replace(name, crate::text::join(jobs, "").as_bytes(), 0o644))
 }

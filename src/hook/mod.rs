@@ -1,12 +1,16 @@
-//! All that a scheduler runs as root: the prolog, the epilog and the load sensor, and what they record.
+//! All that a scheduler runs as root: the prolog, the epilog, the shepherd and the load sensor, and what they record.
 
-mod confine;
+mod closed_devices;
+pub mod confine;
 mod dcgm;
 pub mod journal;
 pub mod load_sensor;
+mod old_file_modes;
 mod prolog;
 pub mod release;
+pub mod shepherd;
 pub mod usage_log;
+mod watcher;
 
 use crate::acquire::device_source;
 use crate::model::fault::Fault;
@@ -33,6 +37,9 @@ pub fn run(root: Root, stage: Stage, scheduler: &dyn Scheduler, overrides: &Over
             observe(root, &settings.for_observing(), scheduler)
         }
         (Ok(settings), Stage::Prolog) => {
+            if settings.confine {
+                watcher::start(root, &settings, scheduler);
+            }
             let granted = prolog::run(root, &settings, scheduler);
             let delivered =
                 granted.and_then(|variables| variables.map_or(Ok(()), |it| scheduler.deliver(&it)));
@@ -71,7 +78,8 @@ fn observe(root: Root, settings: &Settings, scheduler: &dyn Scheduler) {
 
 fn epilog(root: Root, settings: &Settings, scheduler: &dyn Scheduler) {
     let is_over = |node: &str, job: &_| scheduler.epilog_ends(settings, node, job);
-    if let Err(error) = release::jobs(root, settings, Ending::Epilog, is_over) {
+    let ended = release::kill_leftovers(root, settings, is_over);
+    if let Err(error) = ended.and_then(|()| release::jobs(root, settings, Ending::Epilog, is_over)) {
         say(&error);
         journal::warn(settings, error);
     }

@@ -1,7 +1,7 @@
 //! Root's prolog: find the job, ask, acquire, confine, record, deliver.
 
 use super::journal::{self, Ending};
-use super::release;
+use super::{confine::Confinement, old_file_modes, release};
 use crate::acquire::{AcquireError, booked};
 use crate::model::record::{Job, Record, Until};
 use crate::model::{request::Request, variables::Variables};
@@ -35,10 +35,12 @@ pub fn run(
     // Even with broken settings, because the answer tells how the job can be sent back.
     let booked = scheduler.ask(settings);
     JobError::check_settings(settings)?;
-    let booked = booked?;
+    let mut booked = booked?;
+    let confinement = Confinement::plan(settings, scheduler)?;
+    booked.job.cgroups.extend(confinement.iter().flat_map(|it| it.cgroups.clone()));
 
     // Acquire, confine and record. If that fails, the job's tasks need the reason.
-    let record = grant(root, settings, scheduler, &booked, inventory).inspect_err(|error| {
+    let record = grant(root, settings, scheduler, &booked, inventory, confinement).inspect_err(|error| {
         if booked.job.until == Until::Epilog {
             let _ = booked::leave_refusal(settings, Side::Jobs(root), &booked.job, error.to_string());
         }
@@ -52,6 +54,7 @@ fn grant(
     scheduler: &dyn Scheduler,
     booked: &BookedJob,
     inventory: Inventory,
+    confinement: Option<Confinement>,
 ) -> Result<Record, JobError> {
     if booked.job.run > 0 {
         release::jobs(root, settings, Ending::Reclaimed, |node, job| booked.supersedes(settings, node, job))?;
@@ -74,9 +77,13 @@ fn grant(
         taken => taken?,
     };
 
-    if (settings.confine || settings.dcgm_folder.is_some())
-        && let Err(error) = release::reconcile(root, settings)
-    {
+    let enforce = || {
+        if settings.dcgm_folder.is_some() || settings.job_pool.join(old_file_modes::LIST).exists() {
+            release::reconcile(root, settings)?;
+        }
+        confinement.map_or(Ok(()), |it| it.apply(root, settings, &hold.record.devices))
+    };
+    if let Err(error) = enforce() {
         release::holds(
             root,
             settings,
@@ -84,7 +91,7 @@ fn grant(
             |it| it.identity() == hold.identity(),
             |_, _| false,
         )?;
-        return Err(error.into());
+        return Err(error);
     }
     hold.as_job_hold().inspect(|hold| journal::granted(settings, hold));
     Ok(hold.record)

@@ -103,14 +103,11 @@ pub fn record(root: Root, settings: &Settings, hold: &JobHold, ending: Ending) {
         }
     };
     // After a late reclaim the counter would include whatever ran in between, and in a trial the job ran elsewhere.
-    if ending == Ending::Epilog
+    let has_counter = ending == Ending::Epilog
         && !settings.observe
-        && record.devices.iter().any(|device| device.energy_mj.is_some())
-    {
-        sys::start::detach(|| {
-            write(device_source(settings, Side::Jobs(root)).load_fresh().unwrap_or_default())
-        });
-    } else {
+        && record.devices.iter().any(|device| device.energy_mj.is_some());
+    let with_energy = || write(device_source(settings, Side::Jobs(root)).load_fresh().unwrap_or_default());
+    if !(has_counter && sys::start::in_daemon(with_energy)) {
         write(Node::default());
     }
 }

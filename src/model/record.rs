@@ -41,6 +41,9 @@ pub struct HeldDevice {
     pub card: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// For a MIG instance, its GPU instance and compute instance, as in `7/0`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mig_slot: Option<String>,
     /// The device's energy counter when the hold began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub energy_mj: Option<u64>,
@@ -90,6 +93,9 @@ pub struct Job {
     /// The systemd scope of a Grid Engine job that has no group. Its processes keep the hold as a group's do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
+    /// The cgroups that confine it. Their processes keep the hold too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cgroups: Vec<std::path::PathBuf>,
     #[serde(default)]
     pub labels: JobLabels,
     /// What it booked of each Grid Engine complex that counts GPUs, for the load sensor.
@@ -167,6 +173,11 @@ impl Record {
 }
 
 impl Job {
+    /// The names of the cgroups that its processes are in.
+    pub fn cgroup_names(&self) -> impl Iterator<Item = &str> {
+        self.cgroups.iter().filter_map(|path| path.file_name()?.to_str()).chain(self.scope.as_deref())
+    }
+
     /// As much of a job's name as a record keeps.
     pub fn shortened(name: &str) -> String {
         name.chars().take(64).collect()

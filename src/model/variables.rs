@@ -36,6 +36,8 @@ pub struct Style {
     pub sge_gpu: bool,
     /// Slurm picked the devices and sets the list itself, step by step.
     pub keeps_list: bool,
+    /// The work will be able to open no other devices, so it numbers its own from 0.
+    pub is_confined: bool,
 }
 
 fn owned(pairs: Vec<(&str, String)>) -> Variables {
@@ -57,11 +59,13 @@ pub fn granting(
     } else if positions.is_empty() {
         hiding(node.devices.iter().any(|device| device.vendor == Vendor::Amd) || has_amd_driver())
     } else {
-        let list = node.ids(positions, style.uuids).join(",");
+        let list = node.ids(positions, style.uuids || style.is_confined).join(",");
         let uuids = (UUIDS, join(devices().map(|device| &device.uuid), ","));
         owned(if is_amd {
             // HIP and CUDA count within what ROCR leaves.
             let all = join(0..positions.len(), ",");
+            let has_index = list.split(',').any(|id| id.parse::<u32>().is_ok());
+            let list = if style.is_confined && has_index { all.clone() } else { list };
             vec![(ROCR, list), (HIP, all.clone()), (CUDA, all), uuids]
         } else {
             let order = || BY_BUS.to_owned();

@@ -13,7 +13,6 @@ use nix::fcntl::OFlag;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
-use std::time::Duration;
 
 pub struct Asking {
     dir: Rc<Dir>,
@@ -24,8 +23,10 @@ pub struct Asking {
 impl Asking {
     /// If another user has taken the name, the tasks go on unordered: they then ask more
     /// often, and the pool's mutex still gives them one grant.
-    pub fn wait(settings: &Settings, job: JobId, limit: Duration) -> Result<Asking, PoolError> {
-        let dir = Writable::open(Side::Users, settings)?.0.dir;
+    pub fn wait(settings: &Settings, side: Side, job: JobId) -> Result<Asking, PoolError> {
+        // The longest that another task can take to get the answer.
+        let limit = settings.query_timeout * 2 + settings.probe_timeout + settings.job_wait;
+        let dir = Writable::open(side, settings)?.0.dir;
         let name = format!("{}-{}-{}{ASKING}", escape(&settings.node), escape(&job.to_string()), sys::uid());
         let file = dir.open_with(&name, OFlag::O_RDWR | OFlag::O_CREAT, 0o600).ok();
         let own = file.filter(|file| file.metadata().is_ok_and(|it| it.uid() == sys::uid()));

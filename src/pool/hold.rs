@@ -1,9 +1,9 @@
 //! What a pool has in it: holds, and the refusals of jobs.
 
-use super::Pool;
+use super::{Pool, format::LIFELINE};
 use crate::model::record::{Holder, Job, Record, Until};
 use crate::sys::process::{self, Liveness, Process};
-use crate::sys::{self, dir::Dir, users};
+use crate::sys::{self, dir::Dir, lifeline::Lifeline, users};
 use std::rc::Rc;
 
 /// A record, with what the kernel says of it.
@@ -14,6 +14,8 @@ pub struct Hold {
     /// Until then it keeps others out, but may yet be withdrawn.
     pub is_confirmed: bool,
     pub is_of_this_boot: bool,
+    /// Of a record that was just removed from the jobs' pool: another task's record carries the hold on.
+    pub is_carried_on: bool,
     pub(super) locks: Locks,
 }
 
@@ -73,6 +75,12 @@ impl Hold {
         self.locks.is_trusted()
     }
 
+    /// Opens the lifeline for writing, unless somebody has it already.
+    pub fn take_lifeline(&self) -> Option<Lifeline> {
+        let lock = self.locks.folder.open_dir(self.locks.names.first()?).ok();
+        Lifeline::open(&lock.filter(|lock| !Lifeline::is_held_at(lock, LIFELINE))?, LIFELINE).ok()
+    }
+
     fn vouched_job(&self) -> Option<&Job> {
         self.record.job().filter(|_| self.pool() == Pool::Jobs)
     }
@@ -110,7 +118,7 @@ pub fn user_of(job: &Job) -> String {
 }
 
 /// Whether `holder`, of this boot, still lives. Dead needs proof, because the devices then move on.
-pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnce() -> bool) -> Liveness {
+pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl Fn() -> bool) -> Liveness {
     match holder {
         Holder::Command { process, ends_with_process: true, .. } if process.liveness() == Liveness::Dead => {
             Liveness::Dead
@@ -124,6 +132,8 @@ pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnc
         Holder::Shell { process, .. } => process.liveness(),
         Holder::Job(job) => match job.until {
             Until::SupervisorEnds { process, .. } => match process.liveness() {
+                // Root's watcher has the lifeline until it has cleaned up after the job.
+                Liveness::Dead if pool == Pool::Jobs && lifeline_is_held() => Liveness::Live,
                 Liveness::Dead if can_leave_orphans(holder) => {
                     process::liveness_of_any(|it| is_orphan_of(it, holder))
                 }
@@ -140,7 +150,7 @@ pub(super) fn liveness(holder: &Holder, pool: Pool, lifeline_is_held: impl FnOnc
 
 /// Whether `holder` is a job whose processes can be recognised without its supervisor.
 pub(super) fn can_leave_orphans(holder: &Holder) -> bool {
-    matches!(holder, Holder::Job(job) if job.scope.is_some()) || holder.group().is_some()
+    matches!(holder, Holder::Job(job) if job.cgroup_names().next().is_some()) || holder.group().is_some()
 }
 
 /// Whether a job left `process` behind when its supervisor was killed. Groups and scopes are reused, but an
@@ -149,6 +159,6 @@ pub(super) fn is_orphan_of(process: &Process, holder: &Holder) -> bool {
     let (Holder::Job(job), Some(supervisor)) = (holder, holder.process()) else { return false };
     process.started >= supervisor.started
         && (holder.group().is_some_and(|group| process.groups().contains(&group))
-            || job.scope.as_ref().is_some_and(|scope| process.is_in_scope(scope)))
+            || job.cgroup_names().any(|name| process.is_in_cgroup(name)))
         && Process::of(process.parent).is_none_or(|parent| parent.started <= supervisor.started)
 }

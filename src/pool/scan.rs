@@ -69,6 +69,7 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
                 liveness: Liveness::Unknown,
                 is_confirmed: true,
                 is_of_this_boot: true,
+                is_carried_on: false,
                 locks,
             });
             continue;
@@ -153,6 +154,7 @@ fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks:
             liveness,
             is_confirmed,
             is_of_this_boot,
+            is_carried_on: false,
             locks,
         }),
     }

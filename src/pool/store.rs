@@ -121,6 +121,7 @@ impl Writable {
         let (store, mutex) = (&self.0, self.mutex(each_second)?);
         let mut scan = scan::read(store)?;
         scan.dead.retain(|hold| remove_hold(hold).is_ok());
+        mark_carried_on(&mut scan.dead, &scan.holds);
         scan.leftovers.retain(|name| remove_if_a_lock(&store.dir, name).is_ok());
         for name in scan.dead.iter().flat_map(|hold| &hold.locks.names).chain(&scan.leftovers) {
             scan.names.remove(name);
@@ -215,6 +216,7 @@ impl Locked<'_> {
             remove_hold(hold).map_err(|error| result = Err(error)).is_ok()
         };
         released.extend(self.scan.holds.extract_if(.., |hold| chosen(hold) && is_released(hold)));
+        mark_carried_on(released, &self.scan.holds);
         result
     }
 
@@ -240,9 +242,20 @@ impl Unconfirmed {
             liveness: Liveness::Live,
             is_confirmed: true,
             is_of_this_boot: true,
+            is_carried_on: false,
             locks: self.locks,
         };
         Ok((hold, self.lifeline))
+    }
+}
+
+/// Each task of a job has a record of the job's hold, which ends with the last of them.
+fn mark_carried_on(removed: &mut [Hold], remaining: &[Hold]) {
+    let mut seen = Vec::new();
+    for hold in removed.iter_mut().filter(|hold| hold.pool() == Pool::Jobs) {
+        let id = &hold.record.id;
+        hold.is_carried_on = seen.contains(id) || remaining.iter().any(|it| it.record.id == *id);
+        seen.push(id.clone());
     }
 }
 

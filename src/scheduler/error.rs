@@ -45,10 +45,10 @@ pub enum JobError {
         "the Grid Engine hooks must run as root: set `prolog root@{0} prolog` and `epilog root@{0} epilog`"
     )]
     NotRoot(String),
-    #[error(
-        "confine is on, but Grid Engine gave the job no additional group; add ENABLE_ADDGRP_KILL=true to execd_params"
-    )]
-    NoGroupToConfine,
+    #[error("confine is on, but the job cannot be confined: {0}")]
+    Unconfinable(String),
+    #[error("cannot tell where systemd will run the job; take `{0}` out of its name, paths and arguments")]
+    ImitatesScheduler(&'static str),
     #[error("cannot tell which job this is; this command is for the scheduler to run")]
     Unidentified,
     #[error(
@@ -72,6 +72,7 @@ impl JobError {
         match self {
             JobError::Amount(_)
             | JobError::Unsuited(_)
+            | JobError::ImitatesScheduler(_)
             | JobError::GridEngine(AnswerError::NotAnAmount { .. })
             | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
             JobError::Acquire(Impossible(_))
@@ -88,7 +89,7 @@ impl JobError {
             }
             JobError::Settings(_)
             | JobError::NotRoot(_)
-            | JobError::NoGroupToConfine
+            | JobError::Unconfinable(_)
             | JobError::Pool(PoolError::Unguarded(_))
             | JobError::Acquire(AcquireError::Pool(PoolError::Unguarded(_))) => Fault::Node(Lack::SetUp),
             // A user can bring these about, with a flood or with the job's limits, so they are never the node's.

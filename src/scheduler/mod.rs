@@ -21,6 +21,7 @@ use crate::settings::Settings;
 use crate::sys::privilege::{Privilege, Root};
 use crate::sys::process::{self, Process, ProcessId};
 use error::JobError;
+use std::path::PathBuf;
 
 /// Every scheduler that gpulock knows.
 const FINDERS: [Finder; 2] = [slurm::job::FINDER, grid_engine::job::FINDER];
@@ -32,6 +33,16 @@ pub trait Scheduler {
 
     /// Its own name for this node, if that is not the host's.
     fn node_name(&self) -> Option<String> {
+        None
+    }
+
+    /// The cgroup that it moves the job to after the prolog, from the top of the tree.
+    fn own_cgroup(&self) -> Result<Option<PathBuf>, JobError> {
+        Ok(None)
+    }
+
+    /// The file that the job's supervisor writes to when it ends, unless it is killed.
+    fn exit_status_file(&self) -> Option<PathBuf> {
         None
     }
 

@@ -1,8 +1,10 @@
 //! System calls and procfs. All of the crate's `unsafe` is in this folder.
 
 pub mod background;
+pub mod cgroup;
 pub mod child;
 mod clock;
+pub mod device_program;
 pub mod dir;
 pub mod family;
 pub mod inbox;

@@ -1,5 +1,6 @@
 //! Whether this process is root. It is looked up once, in `cli`, and passed down from there.
 
+use nix::unistd::{getegid, geteuid, setegid, seteuid};
 use std::os::unix::fs::MetadataExt;
 
 /// Proof of being root. Whatever changes the jobs' pool asks for it.
@@ -29,6 +30,14 @@ impl Privilege {
     pub fn is_root(self) -> bool {
         self.root().is_some()
     }
+}
+
+/// Runs `work` with root's effective ids, in a process whose real id is root's. `None` in any other.
+pub fn as_root<T>(work: impl FnOnce(Root) -> T) -> Option<T> {
+    let (user, group) = (geteuid(), getegid());
+    seteuid(0.into()).and_then(|()| setegid(0.into())).ok()?;
+    let result = work(Root(()));
+    setegid(group).and_then(|()| seteuid(user)).ok().map(|()| result)
 }
 
 /// The owner that the kernel shows for files of users outside this user namespace.

@@ -168,11 +168,13 @@ impl Process {
         self.status_numbers("Groups")
     }
 
-    /// Whether it is in the systemd scope `name`, or below it. Users can make scopes of any name in their
-    /// own slice, so those do not count.
-    pub fn is_in_scope(&self, name: &str) -> bool {
+    /// Whether it is in a cgroup called `name`, or below it. Users can make cgroups of any name under their
+    /// own service manager, so those do not count.
+    pub fn is_in_cgroup(&self, name: &str) -> bool {
         let cgroups = read(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default();
-        cgroups.lines().any(|line| line.split('/').take_while(|it| *it != "user.slice").any(|it| it == name))
+        cgroups
+            .lines()
+            .any(|line| line.split('/').take_while(|it| !it.starts_with("user@")).any(|it| it == name))
     }
 
     /// The first word of the command line, which daemons rewrite to say what they serve.

@@ -5,6 +5,8 @@ use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::stat::{Mode, umask};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -70,30 +72,46 @@ pub fn hand_on(command: &mut Command) -> &mut Command {
 
 /// Grid Engine runs root's hooks under the limits that the job's owner asked for.
 pub fn lift_limits() {
-    use Resource::{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE};
-    for resource in [RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE] {
+    use Resource::{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_MEMLOCK};
+    for resource in [RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_MEMLOCK] {
         if setrlimit(resource, RLIM_INFINITY, RLIM_INFINITY).is_err() {
             let _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard));
         }
     }
 }
 
-/// Runs `work` in a process that the scheduler does not wait for, or here if there can be none.
-/// The process must have no other threads.
-pub fn detach(work: impl FnOnce()) {
-    // SAFETY: with one thread, the child's copy of every lock is free.
-    match unsafe { nix::unistd::fork() } {
-        Ok(nix::unistd::ForkResult::Parent { .. }) => {}
-        Ok(nix::unistd::ForkResult::Child) => {
-            let _ = nix::unistd::setsid();
-            let _ = std::env::set_current_dir("/");
-            if let Ok(null) = open("/dev/null", OFlag::O_RDWR, Mode::empty()) {
-                use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
-                let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
-            }
-            work();
-            std::process::exit(0);
+/// Runs `work` in a process that the scheduler does not wait for. False if there can be none.
+/// This process must have no other threads.
+pub fn in_daemon(work: impl FnOnce()) -> bool {
+    let detached = || {
+        let _ = nix::unistd::setsid();
+        let _ = std::env::set_current_dir("/");
+        if let Ok(null) = open("/dev/null", OFlag::O_RDWR, Mode::empty()) {
+            use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+            let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
         }
-        Err(_) => work(),
+        work();
+        0
+    };
+    fork_for(detached).is_some()
+}
+
+/// Runs `work` in a child, and returns its exit code. `None` if it crashed, or could not be started.
+/// This process must have no other threads.
+pub fn in_child(work: impl FnOnce() -> u8) -> Option<u8> {
+    let child = fork_for(work)?;
+    let WaitStatus::Exited(_, code) = super::dir::retry(|| waitpid(child, None)).ok()? else { return None };
+    code.try_into().ok()
+}
+
+fn fork_for(work: impl FnOnce() -> u8) -> Option<nix::unistd::Pid> {
+    // SAFETY: with one thread, the child's copy of every lock is free.
+    match unsafe { fork() }.ok()? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => {
+            // The parent may have taken the shepherd's name.
+            let _ = nix::sys::prctl::set_name(c"gpulock");
+            std::process::exit(work().into())
+        }
     }
 }

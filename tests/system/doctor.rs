@@ -113,23 +113,21 @@ fn what_only_hooks_need_is_checked_where_there_is_a_scheduler() {
 }
 
 #[test]
-fn confinement_needs_device_files_that_the_driver_leaves_alone() {
-    if lacks(&["root", "unshare", "/proc/driver"]) {
+fn confinement_needs_cgroups_that_can_be_changed() {
+    if lacks(&["root", "unshare"]) {
         return;
     }
     let node = Sandbox::with("simulate = 2\nconfine = true");
-    node.set(&format!("device_folder = {:?}", node.path("")));
-    let with_driver = |modifies: u8| {
-        let driver = "mount -t tmpfs none /proc/driver && mkdir /proc/driver/nvidia";
-        let parameters = format!("echo 'ModifyDeviceFiles: {modifies}' >/proc/driver/nvidia/params");
-        node.write("script", &format!("{driver} && {parameters} && {DOCTOR}"));
+    // Plain files stand for the cgroups, and hide the machine's own.
+    let after = |step: &str| {
+        node.write("script", &format!("mount -t tmpfs none /sys/fs/cgroup && {step} && {DOCTOR}"));
         node.sh("unshare --mount sh script").finish()
     };
-    node.write("nvidia0", "");
-    assert!(finding(&with_driver(0), "FAULT", "there is no").ends_with("nvidia1 c 195 1"));
-    node.write("nvidia1", "");
-    assert!(finding(&with_driver(1), "FAULT", "NVIDIA driver").contains("NVreg_ModifyDeviceFiles=0"));
-    assert!(with_driver(0).ok().contains("can be confined"));
+    let v2 = "touch /sys/fs/cgroup/cgroup.controllers";
+    finding(&after(":"), "FAULT", "neither cgroup v2");
+    finding(&after(&format!("{v2} && mount -o remount,ro /sys/fs/cgroup")), "FAULT", "read-only");
+    finding(&after(v2), "ok", "cgroup v2");
+    finding(&after("install -D /dev/null /sys/fs/cgroup/devices/devices.deny"), "ok", "cgroup v1");
 }
 
 #[test]

@@ -299,9 +299,9 @@ fn grid_engine_job(node: &Sandbox, trial: &Trial, faulty: &str) -> Vec<i32> {
     result.ok().lines().map(|code| code.parse().unwrap()).collect()
 }
 
-fn confining(faulty: &str) {
+fn under_grid_engine(faulty: &str) {
     at_each_change(&["root"], |node, trial| {
-        for folder in ["dev", "active_jobs/4.1"] {
+        for folder in ["dev", "jobs", "active_jobs/4.1"] {
             std::fs::create_dir_all(node.path(folder)).unwrap();
         }
         std::os::unix::fs::symlink("/bin/sh", node.path("sge_shepherd")).unwrap();
@@ -309,13 +309,15 @@ fn confining(faulty: &str) {
         node.write("active_jobs/4.1/pe_hostfile", "n1 1 all.q@n1\n");
         node.write("active_jobs/4.1/environment", "");
         let answer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/captures/grid-engine/gpu2-h_rt.xml");
-        node.set(&format!("confine = true\ndevice_folder = {:?}", node.path("dev")));
         node.set(&format!("qstat = \"sh -c 'cat \\\"$0\\\"' '{answer}'\""));
         let files = ["dev/nvidia0", "dev/nvidia1", "dev/nvidia2"];
         for file in files {
             node.write(file, "");
-            std::fs::set_permissions(node.path(file), PermissionsExt::from_mode(0o666)).unwrap();
+            std::fs::set_permissions(node.path(file), PermissionsExt::from_mode(0o600)).unwrap();
         }
+        // As 0.1.0 left it under a job that it confined.
+        let originals = files.map(|file| format!(r#"{:?}: {{"group": 0, "mode": 438}}"#, node.path(file)));
+        node.write("jobs/.confined.json", &format!("{{{}}}", originals.join(",")));
         let codes = grid_engine_job(node, trial, faulty);
         // Any other code would put the queue in error, or run a finished job again.
         assert!(trial.is(KILL) || matches!(codes[..], [0 | 99, 0]), "{codes:?}");
@@ -328,13 +330,13 @@ fn confining(faulty: &str) {
 }
 
 #[test]
-fn grid_engines_prolog_as_it_confines() {
-    confining("prolog");
+fn grid_engines_prolog_as_it_restores_device_files() {
+    under_grid_engine("prolog");
 }
 
 #[test]
-fn grid_engines_epilog_as_it_restores_device_files() {
-    confining("epilog");
+fn grid_engines_epilog() {
+    under_grid_engine("epilog");
 }
 
 /// The hook's group can be stopped and continued while the query's process is on its way out of that group.

@@ -235,24 +235,6 @@ fn a_prolog_that_is_not_roots_is_noticed() {
 }
 
 #[test]
-fn a_job_is_confined_by_its_group_and_never_runs_unconfined() {
-    if lacks(&["root"]) {
-        return;
-    }
-    let node = execution_host("confine = true");
-    let mut job = SpooledJob::new(&node, 1, "rsmap.xml", &config_with_group(61004));
-    job.start();
-    let groups = || node.sh("echo $(stat -c %g dev/*)").finish().ok().to_owned();
-    assert_eq!(groups(), "0 61004 61004 0");
-    assert_eq!(job.run("$G epilog"), "0");
-
-    let config = forged(&config_under_systemd("ocs.2.scope", ""), "add_grp_id=61004");
-    let said = SpooledJob::new(&node, 2, "rsmap.xml", &config).run("$G prolog");
-    assert!(said.starts_with("1 ") && said.contains("ENABLE_ADDGRP_KILL"), "{said}");
-    assert_eq!((groups().as_str(), held(&node.states())), ("0 0 0 0", 0));
-}
-
-#[test]
 fn an_isolated_job_is_told_the_uuids_of_the_cards_that_it_can_open() {
     if lacks(&["root"]) {
         return;

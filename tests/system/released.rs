@@ -61,6 +61,32 @@ impl MixedNode {
 }
 
 #[test]
+fn device_files_that_the_old_release_confined_are_restored() {
+    let Some(node) = MixedNode::new(Sandbox::new(3)).filter(|_| !lacks(&["root"])) else { return };
+    let answer = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/captures/grid-engine/gpu2-h_rt.xml");
+    node.0.set(&format!("device_folder = {:?}\nqstat = \"sh -c 'cat {answer}'\"", node.0.path("dev")));
+    node.0.write(
+        "start",
+        "
+        mkdir -p dev active_jobs/4.1 && cp /bin/sh sge_shepherd
+        for minor in 0 1 2; do install -m 664 -g 44 /dev/null dev/nvidia$minor; done
+        cd active_jobs/4.1 && touch environment
+        echo add_grp_id=20998 >config && echo 'n1 1 all.q@n1' >pe_hostfile
+        exec ../../sge_shepherd",
+    );
+    let files = || node.sh("echo $(stat -c %a:%g dev/* | sort)").finish().ok().to_owned();
+    let mut shepherd = node.sh("exec sh start").start();
+    // Only the old release reads this copy. This one would change the machine's cgroups.
+    node.0.write("old.toml", &format!("{}\nconfine = true\n", node.0.read("gpulock.toml")));
+    shepherd.send("../../old/gpulock --config $PWD/../../old.toml prolog; echo $?");
+    assert_eq!((shepherd.line(), files()), ("0".into(), "660:20998 660:20998 664:44".into()));
+    shepherd.send("$G epilog; echo $?");
+    assert_eq!((shepherd.line(), files()), ("0".into(), "664:44 664:44 664:44".into()));
+    assert_eq!(node.0.states(), "free free free");
+    assert!(!node.0.path("jobs/.confined.json").exists());
+}
+
+#[test]
 fn each_keeps_off_the_others_commands_and_shells_until_they_end() {
     let holds = [
         ("command", "exec GPULOCK run -- WORK"),

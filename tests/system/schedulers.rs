@@ -22,7 +22,6 @@ scenarios!(
     [
         bookings,
         comes_back,
-        confinement,
         doctor,
         doctor_on_a_mixed_node,
         failures,
@@ -36,6 +35,7 @@ scenarios!(
         owner,
         refusals,
         sensor,
+        shepherd,
         sixty_jobs,
         two_hosts
     ]

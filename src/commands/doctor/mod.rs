@@ -86,7 +86,7 @@ fn examine(
     }
     findings.extend(folders::users_log(&subject, is_scheduled));
     if settings.confine {
-        findings.extend(confinement::check(&subject));
+        findings.push(confinement::check());
     }
     findings.extend(schedulers.iter().flat_map(|scheduler| match scheduler {
         CheckedScheduler::Sge => grid_engine::check(&subject),

@@ -23,7 +23,11 @@ pub struct Cell(Client);
 impl Cell {
     /// With the clients and environment of a shepherd or execd, which only root can see.
     pub fn of_daemon(settings: &Settings, daemon: &Process) -> Option<Cell> {
-        let folder = daemon.program().and_then(|program| Some(program.parent()?.into()));
+        Cell::in_folder(settings, daemon.program().and_then(|program| Some(program.parent()?.into())), daemon)
+    }
+
+    /// With the clients in `folder`, and the environment of `daemon`.
+    pub fn in_folder(settings: &Settings, folder: Option<PathBuf>, daemon: &Process) -> Option<Cell> {
         Some(Cell(Client::of_daemon(settings, folder, daemon.environment().ok()?)))
     }
 

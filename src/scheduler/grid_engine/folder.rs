@@ -14,7 +14,7 @@ const LONGEST_UNIT_NAME: usize = 255;
 
 pub struct JobFolder {
     /// The shepherd's own: `JOB.TASK`, or a folder in that for a task of a parallel job.
-    path: PathBuf,
+    pub(super) path: PathBuf,
     pub id: JobId,
     pub is_parallel_task: bool,
     config: Result<String, std::io::ErrorKind>,
@@ -60,6 +60,17 @@ impl JobFolder {
     /// The owner can forge this, since a newline in a path or an argument adds lines to `config`.
     pub fn config(&self, key: &'static str) -> Option<&str> {
         self.values(key).next()
+    }
+
+    /// How often `config` has `key`, anywhere in a line.
+    pub fn mentions(&self, key: &str) -> usize {
+        self.lines().map(|line| line.matches(key).count()).sum()
+    }
+
+    /// The cell's root and name, with which Open Cluster Scheduler begins `config`.
+    pub fn cell(&self) -> Option<[&str; 2]> {
+        let mut lines = self.lines();
+        Some([lines.next()?.strip_prefix("sge_root=")?, lines.next()?.strip_prefix("sge_cell=")?])
     }
 
     fn values(&self, key: &'static str) -> impl Iterator<Item = &str> {

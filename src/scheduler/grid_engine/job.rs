@@ -3,7 +3,7 @@
 use super::cell::Cell;
 use super::folder::{HostSlots, JobFolder};
 use super::qmaster::{self, TaskOnHost};
-use super::{models, refusal, rsmap};
+use super::{models, refusal, rsmap, scope};
 use crate::acquire::NewHold;
 use crate::model::booking::{Booking, Picked};
 use crate::model::fault::{Fault, Lack};
@@ -19,6 +19,8 @@ use crate::sys::process::{self, Process, ProcessId};
 use crate::sys::{self, mark, privilege::Privilege};
 use crate::text::{printable, say};
 use std::env::var;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 /// The shepherd is the parent of a job's prolog, work and epilog.
@@ -32,8 +34,8 @@ pub const FINDER: Finder = Finder {
 pub const SHEPHERD: &str = "sge_shepherd";
 
 /// What a prolog's exit code means to the shepherd.
-const REQUEUE: u8 = 99;
-const JOB_IN_ERROR: u8 = 100;
+pub(super) const REQUEUE: u8 = 99;
+pub(super) const JOB_IN_ERROR: u8 = 100;
 const QUEUE_IN_ERROR: u8 = 1;
 
 /// The jobs that share a card through an RSMAP are booked to this one hold, which keeps everybody else off the card.
@@ -44,6 +46,10 @@ pub struct GridEngine {
     shepherd: Option<Process>,
     pub folder: Option<JobFolder>,
     began: Instant,
+    /// Where qstat is, if not beside the shepherd's program.
+    pub(super) programs: Option<PathBuf>,
+    /// Whether the job booked GPUs here, once qmaster has answered.
+    pub(super) has_booked: OnceLock<bool>,
 }
 
 impl GridEngine {
@@ -54,7 +60,7 @@ impl GridEngine {
         // The job's own processes have its group or are in its scope. Hooks descend from the shepherd too, but do not.
         let is_the_job = match (folder.group(), folder.scope()) {
             (Some(group), _) => nix::unistd::getgroups().unwrap_or_default().contains(&group.into()),
-            (None, Some(scope)) => Process::current().is_some_and(|it| it.is_in_scope(scope)),
+            (None, Some(scope)) => Process::current().is_some_and(|it| it.is_in_cgroup(scope)),
             (None, None) => !privilege.is_root(),
         };
         if is_the_job {
@@ -70,7 +76,7 @@ impl GridEngine {
     }
 
     /// By its shepherd, whose word is good even for root's hooks.
-    fn under(shepherd: Process, role: Role, privilege: Privilege) -> Option<GridEngine> {
+    pub(super) fn under(shepherd: Process, role: Role, privilege: Privilege) -> Option<GridEngine> {
         let folder =
             if privilege.is_root() { JobFolder::of(&shepherd) } else { JobFolder::from_environment() }?;
         let until = Until::SupervisorEnds { process: shepherd.id(), group: folder.group() };
@@ -79,6 +85,8 @@ impl GridEngine {
             shepherd: Some(shepherd),
             folder: Some(folder),
             began: Instant::now(),
+            programs: None,
+            has_booked: OnceLock::new(),
         })
     }
 
@@ -107,6 +115,8 @@ impl GridEngine {
             shepherd: None,
             folder,
             began: Instant::now(),
+            programs: None,
+            has_booked: OnceLock::new(),
         })
     }
 
@@ -127,6 +137,12 @@ impl GridEngine {
         }))
     }
 
+    /// `job`, with the processes of this shepherd in place of another task's.
+    pub fn as_task_of(&self, job: &Job, cgroups: Vec<PathBuf>) -> Job {
+        let scope = self.folder.as_ref().and_then(JobFolder::scope).map(str::to_owned);
+        Job { until: self.run.until, scope, cgroups, ..job.clone() }
+    }
+
     fn allowed_devices(&self) -> Vec<&str> {
         self.folder.as_ref().map(JobFolder::allowed_devices).unwrap_or_default()
     }
@@ -136,7 +152,10 @@ impl GridEngine {
     }
 
     fn cell(&self, settings: &Settings) -> Cell {
-        let from_shepherd = self.shepherd.as_ref().and_then(|shepherd| Cell::of_daemon(settings, shepherd));
+        let from_shepherd = self.shepherd.as_ref().and_then(|shepherd| match &self.programs {
+            Some(folder) => Cell::in_folder(settings, Some(folder.clone()), shepherd),
+            None => Cell::of_daemon(settings, shepherd),
+        });
         from_shepherd.unwrap_or_else(|| Cell::of_caller(settings))
     }
 }
@@ -144,6 +163,14 @@ impl GridEngine {
 impl Scheduler for GridEngine {
     fn job(&self) -> JobRun {
         self.run
+    }
+
+    fn own_cgroup(&self) -> Result<Option<PathBuf>, JobError> {
+        self.folder.as_ref().map_or(Ok(None), scope::cgroup_of)
+    }
+
+    fn exit_status_file(&self) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.path.join("exit_status"))
     }
 
     fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError> {
@@ -175,9 +202,7 @@ impl Scheduler for GridEngine {
         let booking = models::add_to(booking, &booked, settings, &listing, &task);
         booked.insert(settings.resource.clone(), amount);
         let queue = slots.by_queue.first().map(|(queue, _)| queue.clone()).filter(|it| !it.is_empty());
-        if settings.confine && booking.amount > 0.0 && matches!(role, Role::RootHook(_)) {
-            self.folder.as_ref().and_then(JobFolder::group).ok_or(JobError::NoGroupToConfine)?;
-        }
+        let _ = self.has_booked.set(booking.amount > 0.0 || booking.picked.is_some());
         Ok(BookedJob {
             job: Job {
                 labels: JobLabels { id: None, project: listing.project, queue },
@@ -189,6 +214,7 @@ impl Scheduler for GridEngine {
                 name: Job::shortened(&listing.name),
                 until,
                 scope: self.folder.as_ref().and_then(JobFolder::scope).map(str::to_owned),
+                cgroups: Vec::new(),
             },
             booking,
             // The shepherd is bound to the job's CPUs before it runs the prolog.
@@ -202,6 +228,7 @@ impl Scheduler for GridEngine {
                     || !self.allowed_devices().is_empty(),
                 sge_gpu: true,
                 keeps_list: false,
+                is_confined: settings.confine && matches!(role, Role::RootHook(_)),
             },
         })
     }

@@ -7,4 +7,6 @@ pub mod models;
 pub mod qmaster;
 mod refusal;
 pub mod rsmap;
+mod scope;
 pub mod starter;
+pub mod wrapper;

@@ -16,7 +16,7 @@ const LONGEST_STAY: Duration = Duration::from_secs(60);
 /// In the job's folder, from the prolog to the epilog.
 const REASON: &str = "gpulock_refusal";
 /// execd has room for 10,000 bytes.
-const LONGEST_REASON: usize = 1000;
+pub const LONGEST_REASON: usize = 1000;
 /// The shepherd's codes for "rescheduling" and for "failed before the job", from `execution_states.h`.
 const TO_BE_RESTARTED: &str = "25\n";
 const NEVER_STARTED: &str = " 1\n";

@@ -169,10 +169,11 @@ impl Scheduler for Slurm {
             until: self.run.until,
             scope: None,
             booked: Default::default(),
+            cgroups: Vec::new(),
             labels: JobLabels::default(),
         };
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
-        let style = Style { uuids: settings.ids == Ids::Uuid, sge_gpu: false, keeps_list };
+        let style = Style { uuids: settings.ids == Ids::Uuid, keeps_list, ..Style::default() };
         Ok(BookedJob { job, booking: report.booking.clone(), cpus: Cpus::Ranks(report.cpus.clone()), style })
     }
 

@@ -98,6 +98,15 @@ change_gpu() { echo "$1" >>"$shared/nvml/node"; }
 # set_host HOST LIST: replace the host's complex_values.
 set_host() { qconf -rattr exechost complex_values "slots=64${2:+,$2}" "$1" 2>/dev/null; }
 
+# install_shepherd: make gpulock every host's shepherd_cmd, and wait until each execd knows.
+install_shepherd() {
+    local host
+    ln -sf gpulock "$GPULOCK-shepherd"
+    { qconf -sconf && echo "shepherd_cmd $GPULOCK-shepherd"; } >"$shared/global"
+    qconf -Mconf "$shared/global" 2>/dev/null
+    for host in $(qconf -sel); do restart-execd "$host"; done
+}
+
 install_starter() {
     ln -sf gpulock "$GPULOCK-starter"
     set_queue starter_method "$GPULOCK-starter"

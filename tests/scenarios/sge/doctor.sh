@@ -46,6 +46,17 @@ env -i "$GPULOCK" doctor --quiet
 as-user alice "$GPULOCK" doctor --quiet
 
 instance=all.q@node1
+# The shepherd needs no other hook. The rest is about a host that has none.
+set_queue prolog NONE $instance
+expect_healthy
+expect_match 'ok .*shepherd_cmd' "$(doctor)"
+qconf -sconf node1 | sed '/^shepherd_cmd/d' >"$shared/node1"
+qconf -Mconf "$shared/node1" 2>/dev/null
+cure FAULT 'prolog .* is not set'
+expect_match 'advice .*gpulock-shepherd' "$(doctor)"
+# By a variable, which hooks ignore: they must not change this machine's cgroups.
+expect_match 'FAULT .*only gpulock-shepherd can confine' "$(GPULOCK_CONFINE=true doctor)"
+
 set_queue prolog "sgeadmin@$GPULOCK prolog" $instance
 cure FAULT 'does not run as root'
 set_queue epilog "root@$GPULOCK prolog" $instance
@@ -77,16 +88,6 @@ cure advice 'processes that a job leaves'
 cure advice 'load sensor'
 expect_match 'KEEP_ACTIVE=false' "$(qconf -sconf node1)"
 expect_match '\.sensor,.*gpulock-load-sensor' "$(qconf -sconf node1)"
-
-# A cell that names a slice runs its jobs under systemd, where only this parameter gives them a group.
-for minor in 0 1 2 3; do mknod -m 666 /dev/nvidia$minor c 1 3; done
-configure 'simulate = 4' 'confine = true'
-echo ocs >"$SGE_ROOT/$SGE_CELL/common/slice_name"
-qconf -sconf node1 | sed 's/ADDGRP_KILL=true/ADDGRP_KILL=false/' >"$shared/node1"
-qconf -Mconf "$shared/node1" 2>/dev/null
-cure FAULT 'no additional group'
-rm "$SGE_ROOT/$SGE_CELL/common/slice_name"
-configure 'simulate = 4'
 
 qconf -dattr exechost complex_values gpu node1
 set_complex 'ngpus ngpus INT <= YES YES 0 0'

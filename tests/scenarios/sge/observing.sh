@@ -1,7 +1,7 @@
 #!/bin/bash
 # With `observe`, gpulock runs beside a site's own script, logs what it would do, and changes nothing.
 . "$(dirname "$0")/common.sh"
-configure 'simulate = 2' 'observe = true' 'confine = true'
+configure 'simulate = 2' 'observe = true'
 listen_to_syslog
 install_starter
 install_sensor

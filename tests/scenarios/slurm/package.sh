@@ -48,6 +48,7 @@ printf '%s\n' 'simulate = 4' >>/etc/gpulock.toml
 doctor | grep -vE 'proctrack/cgroup|^ *\$ rm ' | follow
 expect_healthy
 expect_match $'^begin\n.*:cards:4\nend' "$(echo | gpulock-load-sensor)"
+expect_match 'for sge_execd to run' "$(gpulock-shepherd 2>&1 || true)"
 
 # Like qlogin, these logins have none of the job's variables.
 for shell in "${shells[@]}"; do

@@ -3,20 +3,29 @@
 use super::qconf::{Configuration, Object, Qconf};
 use crate::commands::doctor::Finding;
 use crate::commands::doctor::hooks::{self, Program};
-use crate::sys::child::ChildError;
+use crate::hook::confine::SCOPE_UNDER_V1;
+use crate::sys::{cgroup::Hierarchy, child::ChildError};
 use crate::text::join;
 use std::path::Path;
 
 const KILL_BY_GROUP: &str = "ENABLE_ADDGRP_KILL";
 const SON_OF_GRID_ENGINE: &str = "SGE 8.1.";
 
-pub fn check(qconf: &Qconf, configuration: &Configuration) -> Result<Vec<Finding>, ChildError> {
+pub fn check(
+    qconf: &Qconf,
+    configuration: &Configuration,
+    queues: &[Object],
+) -> Result<Vec<Finding>, ChildError> {
     let help = qconf.text(&["-help"])?;
     let release = help.lines().next().unwrap_or_default().trim();
+    let has_hook =
+        |step| queues.iter().chain([configuration.deciding(step)]).any(|it| !it.get(step).is_empty());
+    let runs_hooks = !has_shepherd(configuration) || has_hook("prolog") || has_hook("epilog");
     let findings = [
         Some(load_sensor(configuration)),
         Some(leftovers(qconf, configuration, release)),
-        terminal(qconf, release),
+        terminal(qconf, release).filter(|_| runs_hooks),
+        scopes(qconf, configuration),
     ];
     Ok(findings.into_iter().flatten().collect())
 }
@@ -25,6 +34,49 @@ pub fn check(qconf: &Qconf, configuration: &Configuration) -> Result<Vec<Finding
 pub fn with_link(finding: Finding, command: &str) -> (Finding, String) {
     let link = format!("{}-{command}", hooks::program());
     (if Path::new(&link).exists() { finding } else { finding.run(&["ln", "-sf", "gpulock", &link]) }, link)
+}
+
+fn shepherd_cmd(configuration: &Configuration) -> &str {
+    configuration.deciding("shepherd_cmd").get("shepherd_cmd")
+}
+
+pub fn has_shepherd(configuration: &Configuration) -> bool {
+    Program::at(Path::new(shepherd_cmd(configuration))).runs_gpulock()
+}
+
+/// `gpulock-shepherd` stands for the prolog, the epilog and the starter of every queue.
+pub fn shepherd(qconf: &Qconf, configuration: &Configuration, queues: &[Object]) -> Vec<Finding> {
+    let command = shepherd_cmd(configuration);
+    if has_shepherd(configuration) {
+        let found = Finding::ok(format_args!("the shepherd_cmd is {command}"));
+        return [found].into_iter().chain(hooks::unguarded("the shepherd_cmd", Path::new(command))).collect();
+    }
+    let is_missing = !command.is_empty() && Program::at(Path::new(command)) == Program::Missing;
+    let finding = if is_missing {
+        Finding::fault(format_args!("the shepherd_cmd, {command}, cannot run"))
+    } else if qconf.settings.confine && queues.iter().any(|queue| queue.list("pe_list").next().is_some()) {
+        Finding::fault("confine is on, but only gpulock-shepherd can confine a parallel job's tasks")
+    } else {
+        Finding::advice("gpulock-shepherd covers every queue and all hosts of a job, and needs no other hook")
+    };
+    let (finding, link) = with_link(finding, "shepherd");
+    vec![match command.is_empty() || is_missing {
+        true => configuration.set(finding, "shepherd_cmd", &link),
+        false => finding.note(format_args!("end {command} with this in place of sge_shepherd: exec {link}")),
+    }]
+}
+
+/// Open Cluster Scheduler moves each job to a systemd scope if the cell names a slice.
+fn scopes(qconf: &Qconf, configuration: &Configuration) -> Option<Finding> {
+    let parameters = || configuration.deciding("execd_params").list("execd_params");
+    let is_off =
+        |it: &str| ["ENABLE_SYSTEMD=FALSE", "ENABLE_SYSTEMD=0"].contains(&it.to_uppercase().as_str());
+    let has_scopes = super::common(&qconf.cell).join("slice_name").exists() && !parameters().any(is_off);
+    (qconf.settings.confine && has_scopes && Hierarchy::of_this_machine() == Some(Hierarchy::V1)).then(|| {
+        let others = parameters().filter(|it| !it.to_uppercase().starts_with("ENABLE_SYSTEMD"));
+        let fault = Finding::fault(format_args!("confine is on, but {SCOPE_UNDER_V1}"));
+        configuration.set(fault, "execd_params", &join(others.chain(["ENABLE_SYSTEMD=FALSE"]), ","))
+    })
 }
 
 fn load_sensor(configuration: &Configuration) -> Finding {
@@ -51,18 +103,10 @@ fn leftovers(qconf: &Qconf, configuration: &Configuration, release: &str) -> Fin
         }
         None => release.starts_with(SON_OF_GRID_ENGINE),
     };
-    if is_on {
-        return Finding::ok("execd kills the processes that a job leaves");
+    if is_on || qconf.settings.confine {
+        return Finding::ok("the processes that a job leaves are killed");
     }
-    // Open Cluster Scheduler uses systemd if the cell names a slice, and then has no other use for a group.
-    let keeps_groups =
-        ["ENABLE_SYSTEMD=FALSE", "ENABLE_SYSTEMD=0", "USAGE_COLLECTION=PDC", "USAGE_COLLECTION=HYBRID"];
-    let gives_no_group = super::common(&qconf.cell).join("slice_name").exists()
-        && !parameters().any(|it| keeps_groups.contains(&it.to_uppercase().as_str()));
-    let finding = match qconf.settings.confine && gives_no_group {
-        true => Finding::fault("confine is on, but under systemd jobs get no additional group"),
-        false => Finding::advice("processes that a job leaves run on, and keep its GPUs busy"),
-    };
+    let finding = Finding::advice("processes that a job leaves run on, and keep its GPUs busy");
     let on = format!("{KILL_BY_GROUP}=true");
     configuration.set(
         finding,

@@ -68,7 +68,7 @@ fn examine(subject: &Subject, qconf: &Qconf, name: &str) -> Result<Vec<Finding>,
         findings.extend(queues::check(qconf, name, &queues, &configuration)?);
         findings.extend(other_queues::subordinates(subject.settings, &exec_host, &queues));
         findings.extend(other_queues::parallel_hosts(qconf, &queues, &configuration)?);
-        findings.extend(execd::check(qconf, &configuration)?);
+        findings.extend(execd::check(qconf, &configuration, &queues)?);
     }
     Ok(findings)
 }

@@ -1,5 +1,6 @@
 //! The hooks of each queue on this host. A job in a queue without them would see every GPU.
 
+use super::execd;
 use super::qconf::{Configuration, Object, Qconf};
 use crate::commands::doctor::Finding;
 use crate::commands::doctor::hooks::{self, Program};
@@ -17,15 +18,17 @@ pub fn check(
             Finding::advice(format_args!("no queue includes {host}")).note("with your queue's name:");
         return Ok(vec![advice.run(&["qconf", "-aattr", "queue", "hostlist", host, "all.q"])]);
     }
+    let has_shepherd = execd::has_shepherd(configuration);
     let has_other_hosts = qconf.text(&["-sel"])?.lines().count() > 1;
     let mut findings = Vec::new();
     for queue in queues {
         for step in ["prolog", "epilog"] {
             let value = Some(queue.get(step)).filter(|value| !value.is_empty());
-            findings.extend(root_hook(queue, step, value.unwrap_or(configuration.deciding(step).get(step))));
+            let value = value.unwrap_or(configuration.deciding(step).get(step));
+            findings.extend(root_hook(queue, step, value, has_shepherd));
         }
         let mut spanning = None;
-        for name in queue.list("pe_list").filter(|_| has_other_hosts) {
+        for name in queue.list("pe_list").filter(|_| has_other_hosts && !has_shepherd) {
             if qconf.objects("-sp", name)?.iter().any(|it| it.get("allocation_rule") != "$pe_slots") {
                 spanning = Some(name);
                 break;
@@ -33,6 +36,7 @@ pub fn check(
         }
         findings.extend(starter(queue, spanning));
     }
+    findings.extend(execd::shepherd(qconf, configuration, queues));
     Ok(findings)
 }
 
@@ -41,7 +45,7 @@ fn set(finding: Finding, queue: &Object, key: &str, value: &str) -> Finding {
 }
 
 /// `value` is `[USER@]PROGRAM [ARGUMENT...]`.
-fn root_hook(queue: &Object, step: &str, value: &str) -> Vec<Finding> {
+fn root_hook(queue: &Object, step: &str, value: &str, has_shepherd: bool) -> Vec<Finding> {
     let (user, command) =
         value.split_once('@').filter(|(user, _)| !user.contains('/')).unwrap_or(("", value));
     let path = Path::new(command.split(' ').next().unwrap_or_default());
@@ -52,6 +56,7 @@ fn root_hook(queue: &Object, step: &str, value: &str) -> Vec<Finding> {
     };
     let program = Program::at(path);
     let mut findings = match program {
+        _ if has_shepherd && (value.is_empty() || program == Program::Other) => return Vec::new(),
         _ if value.is_empty() => return vec![replace("is not set", &ours)],
         Program::Missing => return vec![replace(&format!("is {}, which cannot run", path.display()), &ours)],
         Program::Older => {
@@ -80,7 +85,7 @@ fn root_hook(queue: &Object, step: &str, value: &str) -> Vec<Finding> {
 fn starter(queue: &Object, spanning: Option<&str>) -> Option<Finding> {
     let (value, instance) = (queue.get("starter_method"), queue.instance());
     let install = |finding| {
-        let (finding, link) = super::execd::with_link(finding, "starter");
+        let (finding, link) = execd::with_link(finding, "starter");
         set(finding, queue, "starter_method", &link)
     };
     let problem =

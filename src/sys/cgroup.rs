@@ -1,0 +1,93 @@
+//! Cgroups, as folders under `/sys/fs/cgroup`.
+
+use super::device_program::{self, DeviceNumber};
+use super::dir::{self, FileError, optional};
+use super::process::{Pid, read};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+/// The second is where systemd puts v2 beside v1.
+const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+const V1_DEVICES: &str = "/sys/fs/cgroup/devices";
+/// The v1 tree by which systemd knows the processes of a unit.
+pub const V1_SYSTEMD: &str = "/sys/fs/cgroup/systemd";
+
+/// The tree of cgroups that decides who may open a device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hierarchy {
+    V1,
+    V2(&'static str),
+}
+
+impl Hierarchy {
+    pub fn of_this_machine() -> Option<Hierarchy> {
+        let v2 = V2_MOUNTS.into_iter().find(|mount| Path::new(mount).join("cgroup.controllers").exists());
+        v2.map(Hierarchy::V2)
+            .or_else(|| Path::new(V1_DEVICES).join("devices.deny").exists().then_some(Hierarchy::V1))
+    }
+
+    pub fn mount(self) -> &'static Path {
+        Path::new(if let Hierarchy::V2(mount) = self { mount } else { V1_DEVICES })
+    }
+
+    pub fn cgroup_of(self, pid: Pid) -> dir::Result<PathBuf> {
+        let file = PathBuf::from(format!("/proc/{pid}/cgroup"));
+        let wanted = if self == Hierarchy::V1 { "devices" } else { "" };
+        // A line is `NUMBER:CONTROLLERS:/PATH`.
+        let path_in = |line: &str| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+            controllers.split(',').any(|it| it == wanted).then(|| self.mount().join(path))
+        };
+        let found =
+            read(&file).and_then(|text| text.lines().find_map(path_in).ok_or(ErrorKind::InvalidData.into()));
+        found.map_err(FileError::at("read", &file))
+    }
+
+    /// Makes opening any of `closed` fail with `EPERM` in `cgroup`. What its parent forbids stays forbidden.
+    pub fn close_devices(self, cgroup: &Path, closed: &[DeviceNumber]) -> dir::Result<()> {
+        let rule = |(major, minor): &DeviceNumber| format!("c {major}:{minor} rw");
+        match self {
+            Hierarchy::V1 => write_each(&cgroup.join("devices.deny"), closed.iter().map(rule)),
+            Hierarchy::V2(_) => File::open(cgroup)
+                .and_then(|folder| device_program::attach(&folder, closed))
+                .map_err(FileError::at("attach a device program to", cgroup)),
+        }
+    }
+}
+
+/// Fails if a cgroup of that name is in use.
+pub fn make(cgroup: &Path) -> dir::Result<()> {
+    remove(cgroup)?;
+    fs::create_dir_all(cgroup).map_err(FileError::at("make", cgroup))
+}
+
+/// Fails while a process is in `cgroup` or below it.
+pub fn remove(cgroup: &Path) -> dir::Result<()> {
+    children(cgroup).try_for_each(|child| remove(&child))?;
+    optional(fs::remove_dir(cgroup).map_err(FileError::at("remove", cgroup))).map(drop)
+}
+
+pub fn move_into(cgroup: &Path, pid: Pid) -> dir::Result<()> {
+    write_each(&cgroup.join("cgroup.procs"), [pid.to_string()])
+}
+
+/// The processes in `cgroup` and below it.
+pub fn members(cgroup: &Path) -> Vec<Pid> {
+    let listed = read(cgroup.join("cgroup.procs")).unwrap_or_default();
+    // A process of another PID namespace is listed as 0.
+    let own = listed.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid > 0);
+    own.chain(children(cgroup).flat_map(|child| members(&child))).collect()
+}
+
+fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).map(|entry| entry.path())
+}
+
+/// The kernel takes one item with each write.
+fn write_each(path: &Path, items: impl IntoIterator<Item = String>) -> dir::Result<()> {
+    let file = File::options().write(true).open(path);
+    file.and_then(|mut file| items.into_iter().try_for_each(|item| file.write_all(item.as_bytes())))
+        .map_err(FileError::at("write to", path))
+}
