@@ -3,7 +3,7 @@
 //! It only measures, and with a sample of its own, so nothing that a job asks for can close the node.
 
 use super::{journal, release};
-use crate::acquire::conditions::Conditions;
+use crate::acquire::{conditions::Conditions, device_source};
 use crate::device::{Source, drain::Drained};
 use crate::model::{offer, record::Until};
 use crate::pool::{self, Pool, Side, hold::Hold, store::Writable};
@@ -34,11 +34,9 @@ pub fn run(privilege: Privilege, overrides: &Overrides) -> u8 {
             if settings.node == sys::host_name() { sys::full_host_name() } else { settings.node.clone() };
         let mut lines = String::new();
         if !settings.observe {
-            let (cell, is_stale) = (Cell::of_caller(&settings), |(asked, _): &(Instant, _)| {
-                asked.elapsed() > ASK_FOR_COMPLEXES_EVERY
-            });
-            if cell.variable("SGE_ROOT").is_some() && complexes.as_ref().is_none_or(is_stale) {
-                let names = cell.consumables(&settings, &host).ok();
+            if complexes.as_ref().is_none_or(|(asked, _)| asked.elapsed() > ASK_FOR_COMPLEXES_EVERY) {
+                let names =
+                    Cell::of_execds_child(&settings).and_then(|it| it.consumables(&settings, &host).ok());
                 complexes = names.map(|names| (Instant::now(), names)).or(complexes);
             }
             let others = complexes.iter().flat_map(|(_, names)| names);
@@ -68,16 +66,18 @@ fn measure(
     names: &[&String],
 ) -> Result<(Vec<f64>, String), Box<dyn std::error::Error>> {
     JobError::check_settings(settings)?;
-    let mut samples = settings.pool.clone();
-    if let Some(root) = privilege.root() {
-        release::reconcile(root, settings).unwrap_or_else(|error| journal::warn(settings, error));
-        samples = Writable::open(Side::Jobs(root), settings)?.0.dir.path().join(OWN_SAMPLES);
-        Dir::ensure(&samples, 0o700)?;
-    }
+    let source = match privilege.root() {
+        Some(root) => {
+            release::reconcile(root, settings).unwrap_or_else(|error| journal::warn(settings, error));
+            let samples = Writable::open(Side::Jobs(root), settings)?.0.dir.path().join(OWN_SAMPLES);
+            Source::new(settings, Dir::ensure(&samples, 0o700)?.path())
+        }
+        None => device_source(settings, Side::Users),
+    };
     // Any user can spoil the users' pool. The prolog then holds each job back by itself.
     let users_holds = pool::users_holds_that_delay_jobs(settings).unwrap_or_default();
     let holds = [Pool::Jobs.scan(settings)?.holds, users_holds].concat();
-    let (node, drained) = (Source::new(settings, &samples).load()?, Drained::read(settings)?);
+    let (node, drained) = (source.load()?, Drained::read(settings)?);
     let conditions = Conditions { settings, node: &node, holds: &holds, drained: &drained }.of_all();
 
     let records = Vec::from_iter(holds.iter().filter(|it| is_known_to_qmaster(it)).map(|it| &it.record));

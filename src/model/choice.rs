@@ -92,7 +92,7 @@ impl<'a> Choice<'a> {
             count: self.count,
             models: self.request.typed.clone(),
             sharing: if self.request.memory.is_some() { Sharing::Pack } else { self.request.sharing },
-            spares_large_cards: self.request.spares_large_cards,
+            spares: self.request.spares.clone(),
             near: if has_sides { near() } else { Vec::new() },
         };
         let choose = |group: Vec<&Condition>| {

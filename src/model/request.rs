@@ -42,8 +42,9 @@ pub struct Request {
     pub model: Option<String>,
     /// The part of `count` that a scheduler booked by type.
     pub typed: Vec<(String, usize)>,
-    /// It takes the smallest cards first, because later jobs may ask for the others by model or memory.
-    pub spares_large_cards: bool,
+    /// If set, it takes the devices at these positions last, and otherwise the smallest first. Later jobs
+    /// may ask for the others by model or memory.
+    pub spares: Option<Vec<usize>>,
     pub ignore_busy: bool,
     /// The holder will start several processes on each device, which an exclusive card does not allow.
     pub is_for_several_processes: bool,
@@ -81,7 +82,7 @@ impl Request {
             min_memory: None,
             model: None,
             typed: Vec::new(),
-            spares_large_cards: false,
+            spares: None,
             ignore_busy: false,
             is_for_several_processes: false,
             is_settled: false,

@@ -3,7 +3,7 @@
 //! A choice is of one vendor and has the models that were asked for. Among those, in this order:
 //!
 //! 1. several devices are whole cards, because CUDA gives a process only one MIG instance;
-//! 2. the least loaded devices, or the most loaded when packing, and then if so asked the smallest;
+//! 2. the least loaded devices, or the most loaded when packing, and then those not to be spared;
 //! 3. all of one model;
 //! 4. the highest sum of links between them;
 //! 5. the most devices near the caller's CPUs;
@@ -37,7 +37,8 @@ pub struct Criteria {
     /// The part of `count` that must be of certain models.
     pub models: Vec<(String, usize)>,
     pub sharing: Sharing,
-    pub spares_large_cards: bool,
+    /// As in `Request`.
+    pub spares: Option<Vec<usize>>,
     /// The NUMA nodes of the caller's CPUs.
     pub near: Vec<u32>,
 }
@@ -95,7 +96,8 @@ pub fn choose(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u64) -> 
 fn ranked_candidates(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u64) -> Vec<Candidate> {
     let cost = |offer: &Offer| {
         let packed = (criteria.sharing == Sharing::Pack).then_some(Reverse(offer.load));
-        (packed, offer.load, node.devices[offer.device].memory_mib.filter(|_| criteria.spares_large_cards))
+        let worth = |spared: &Vec<_>| (spared.contains(&offer.device), node.devices[offer.device].memory_mib);
+        (packed, offer.load, criteria.spares.as_ref().map(worth))
     };
     let mut costs: Vec<_> = offers.iter().map(cost).collect();
     costs.sort_unstable();

@@ -31,13 +31,7 @@ fn idle(node: &Node) -> Vec<Offer> {
 }
 
 fn any(count: usize) -> Criteria {
-    Criteria {
-        count,
-        models: Vec::new(),
-        sharing: Sharing::Spread,
-        spares_large_cards: false,
-        near: Vec::new(),
-    }
+    Criteria { count, models: Vec::new(), sharing: Sharing::Spread, spares: None, near: Vec::new() }
 }
 
 fn quarters(count: u32) -> Load {
@@ -117,7 +111,7 @@ fn random_case(random: &mut Rng, size: usize) -> (Node, Vec<Offer>, Criteria) {
         models: types.into_iter().map(typed).collect(),
         count: random.usize(1..=size),
         sharing: random.choice([Sharing::Spread, Sharing::Pack]).unwrap(),
-        spares_large_cards: false,
+        spares: None,
         near: (0..random.u32(..2)).collect(),
     };
     (node, offers, criteria)

@@ -7,6 +7,7 @@ use crate::settings::Settings;
 use crate::sys::child::{self, ChildError};
 use crate::sys::process::Process;
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io::BufRead;
 use std::path::PathBuf;
 
@@ -29,6 +30,20 @@ impl Cell {
     /// With the clients in `folder`, and the environment of `daemon`.
     pub fn in_folder(settings: &Settings, folder: Option<PathBuf>, daemon: &Process) -> Option<Cell> {
         Some(Cell(Client::of_daemon(settings, folder, daemon.environment().ok()?)))
+    }
+
+    /// For the load sensor, which has execd's environment but need not be root. `None` if it is run by hand.
+    pub fn of_execds_child(settings: &Settings) -> Option<Cell> {
+        let architecture = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+        let folders =
+            PathBuf::from(std::env::var_os("SGE_ROOT")?).join("bin").read_dir().into_iter().flatten();
+        let own = folders
+            .flatten()
+            .map(|it| it.path())
+            .find(|it| it.to_string_lossy().ends_with(&format!("-{architecture}")));
+        let text = |it: OsString| it.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Some(Cell(Client::of_daemon(settings, own, variables.collect())))
     }
 
     pub fn variable(&self, name: &str) -> Option<&std::ffi::OsStr> {

@@ -3,7 +3,7 @@
 use super::cell::Cell;
 use super::folder::{HostSlots, JobFolder};
 use super::qmaster::{self, TaskOnHost};
-use super::{models, refusal, rsmap, scope};
+use super::{demand, models, refusal, rsmap, scope};
 use crate::acquire::NewHold;
 use crate::model::booking::{Booking, Picked};
 use crate::model::fault::{Fault, Lack};
@@ -243,12 +243,10 @@ impl Scheduler for GridEngine {
         let mut new = booked.new_hold(side);
         let Booking { picked, typed, limits, .. } = &booked.booking;
         let Some(Picked::Ids(ids)) = picked else {
-            let request = Request {
-                typed: typed.clone(),
-                spares_large_cards: node.is_mixed(),
-                ..booked.request(node)?
-            };
-            return Ok((models::narrow(request, limits, settings, node)?, new));
+            let request = Request { typed: typed.clone(), ..booked.request(node)? };
+            let request = models::narrow(request, limits, settings, node)?;
+            let spares = node.is_mixed().then(|| demand::update(settings, node, &request, side));
+            return Ok((Request { spares, ..request }, new));
         };
         let cards = rsmap::cards(node, ids, &self.allowed_devices())?;
         // If qconf fails, the job holds its cards whole. That can make another job wait, and no worse.

@@ -1,6 +1,7 @@
 //! Grid Engine: Son of Grid Engine, Open Cluster Scheduler and their kin.
 
 pub mod cell;
+mod demand;
 mod folder;
 pub mod job;
 pub mod models;

@@ -43,16 +43,16 @@ expect_open_queues() {
     expect '' "$queues"
 }
 
-# expect_nothing_held [HOST]
+# expect_nothing_held HOST
 expect_nothing_held() {
     local status
-    status=$(on-host "${1:-node1}" "$GPULOCK" status --json)
+    status=$(on-host "$1" "$GPULOCK" status --json)
     [[ $status == *'"devices"'* && ! $status =~ \"state\":\"(held|shared) ]] || fail "still held: $status"
 }
 
 expect_clean_end() {
     eventually no_jobs
-    expect_nothing_held
+    expect_nothing_held node1
     expect_open_queues
 }
 

@@ -48,6 +48,7 @@ expect_open_queues
 job=$(start misconfigured)
 eventually qselect -qs E
 expect_match 'line 2: unknown key .colour.' "$(output "$job")"
+has_reason "$job" 'unknown key .colour.'
 
 configure 'simulate = 1'
 set_queue prolog "$GPULOCK prolog"

@@ -15,16 +15,18 @@ gets() {
     eventually no_jobs
 }
 
-gets 0,2 gpu=2,gpu_a100=2
-gets 0,2 gpu_a100=2
+# A request for any model leaves the larger cards, unless only the others have been asked for.
+gets 1,3 gpu=2
 gets 1,3 gpu=2,gpu_t4=2
+gets 0,2 gpu=2
+gets 0,2 gpu=2,gpu_a100=2
+gets 1,3 gpu=2
+gets 0,2 gpu_a100=2
 gets '0,1,2|0,2,3' gpu=3,gpu_a100=2
 gets '0,1|0,3|1,2|2,3' gpu_a100=1,gpu_t4=1
 gets 0,2 gpu=2,gpu_type=a100,gpu_mem=32G
 gets 0,2 gpu=2,gpu_mem=17G
 gets 0,2 'gpu=2,gpu_type=!t4'
-# A request for any model leaves the larger cards.
-gets 1,3 gpu=2
 gets '0,1,3|1,2,3' gpu=3,gpu_a100=1
 expect $jobs "$(queries)"
 

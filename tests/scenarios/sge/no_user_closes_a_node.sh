@@ -33,6 +33,11 @@ expect 8 "$(grep -o 'refused job=[0-9]*' "$shared/syslog" | sort -u | wc -l)"
 install_sensor
 eventually reported gpu=4 gpu_a100=2 gpu_h100=0
 try gpu=1,{h_vmem=48M,h_vmem=96M,h_data=4M,h_data=16M,h_stack=512K,s_stack=128K,h_fsize=64K,h_core=0,h_rss=1,h_cpu=1}
+# Lower limits than those keep a queue's prolog from starting. gpulock-shepherd runs before they apply.
+for hook in prolog epilog; do set_queue $hook NONE; done
+install_shepherd
+try gpu=1,{h_vmem=8M,h_vmem=16M,h_data=1M} gpu=2,gpu_type='?1*' gpu=1.5
+eventually reported gpu=4 gpu_a100=2
 expect '' "$(sed -n '/load sensor/p' "$shared/syslog")"
 start after -l gpu=4 >/dev/null
 expect 0,1,2,3 "$(seen after)"

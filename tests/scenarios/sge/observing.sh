@@ -29,7 +29,7 @@ first=$(start first -l gpu=2)
 expect '3 unset unset' "$(seen first SGE_GPU) $(seen first) $(seen first GPULOCK_HOLD)"
 second=$(start second -l gpu=1)
 expect '2 unset 0' "$(seen second SGE_GPU) $(seen second) $(seen second RESTARTED)"
-expect_nothing_held
+expect_nothing_held node1
 reported 'gpu=[0-9]+' && fail "the sensor reports"
 finish first && finish second
 expect_clean_end

@@ -53,6 +53,12 @@ pub fn check(subject: &Subject, complexes: &str, host: &Object, queues: &[Object
             }
         }
     }
+    let is_map = |item: &str| item.starts_with(&format!("{}=", settings.resource)) && item.contains('(');
+    if node.is_mixed() && !findings.is_empty() && host.list("complex_values").any(is_map) {
+        let text =
+            format!("the RSMAP `{}` picks GPUs of any model, whatever a job asks for", settings.resource);
+        findings.push(Finding::fault(text).note("make it an INT consumable, so that gpulock picks them"));
+    }
     if findings.is_empty() && node.is_mixed() {
         let text = format!("jobs cannot choose among {}", models(&cards));
         findings.push(Finding::advice(text).note("define a consumable for each, such as gpu_a100"));

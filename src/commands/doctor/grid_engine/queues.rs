@@ -19,7 +19,6 @@ pub fn check(
         return Ok(vec![advice.run(&["qconf", "-aattr", "queue", "hostlist", host, "all.q"])]);
     }
     let has_shepherd = execd::has_shepherd(configuration);
-    let has_other_hosts = qconf.text(&["-sel"])?.lines().count() > 1;
     let mut findings = Vec::new();
     for queue in queues {
         for step in ["prolog", "epilog"] {
@@ -27,13 +26,7 @@ pub fn check(
             let value = value.unwrap_or(configuration.deciding(step).get(step));
             findings.extend(root_hook(queue, step, value, has_shepherd));
         }
-        let mut spanning = None;
-        for name in queue.list("pe_list").filter(|_| has_other_hosts && !has_shepherd) {
-            if qconf.objects("-sp", name)?.iter().any(|it| it.get("allocation_rule") != "$pe_slots") {
-                spanning = Some(name);
-                break;
-            }
-        }
+        let spanning = if has_shepherd { None } else { qconf.spanning_environments(queue)?.first().copied() };
         findings.extend(starter(queue, spanning));
     }
     findings.extend(execd::shepherd(qconf, configuration, queues));
