@@ -38,7 +38,8 @@ pub fn qconf(answer: &[u8]) {
 
 pub fn scontrol(answer: &[u8]) {
     let (job, seal) = (job_in(answer, &["JobId=", "\"job_id\":"]), slurm::report::Seal::new(0));
-    black_box(seal.is_on_node(answer, job, "n1").ok());
+    black_box((seal.is_on_node(answer, job, "n1").ok(), seal.comment(answer, job)));
+    black_box(crate::commands::booked::scontrol::number_of("7_5", answer).ok());
     for resource in ["gpu", "cards"] {
         let question = slurm::report::JobOnNode { job, node: "n1", resource };
         let report = crate::commands::booked::scontrol::read(answer, &question)

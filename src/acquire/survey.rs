@@ -65,6 +65,7 @@ impl<'a> Survey<'a> {
             uuid: device.uuid.clone(),
             index: device.index,
             card: device.mig_parent.clone(),
+            gpu_instance: device.mig_slot.as_ref().and_then(|slot| slot.split('/').next()?.parse().ok()),
             file: device.file.clone().filter(|_| is_accounted),
             mig_slot: device.mig_slot.clone().filter(|_| is_accounted),
             energy_mj: device.energy_mj.filter(|_| is_accounted),

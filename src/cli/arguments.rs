@@ -172,6 +172,8 @@ pub enum Command {
     },
     /// Be Grid Engine's load sensor, reporting the free GPUs
     LoadSensor,
+    /// Be Slurm's health check: drain this node while it lacks GPUs, and resume it afterwards
+    HealthCheck,
     /// Check this node's set-up, and print what fixes it
     Doctor {
         /// Whose configuration to check [default: the one that runs or is installed here]

@@ -28,7 +28,7 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
     let invocation = &Invocation { overrides, privilege };
     let wrapper = |result| Codes::WRAPPER.conclude(result);
     Codes::PLAIN.conclude(match command {
-        None | Some(Command::LoadSensor) => {
+        None | Some(Command::LoadSensor | Command::HealthCheck) => {
             let _ = help::command().write_help(&mut std::io::stderr());
             return Codes::PLAIN.usage;
         }

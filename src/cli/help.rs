@@ -5,7 +5,7 @@ use clap::CommandFactory;
 use std::fmt::Write;
 
 const EVERYDAY: [&str; 8] = ["run", "status", "cancel", "usage", "prolog", "epilog", "launch", "bazel"];
-const FOR_SCHEDULERS: [&str; 4] = ["env", "booked", "starter", "load-sensor"];
+const FOR_SCHEDULERS: [&str; 5] = ["env", "booked", "starter", "load-sensor", "health-check"];
 
 pub const RUN_EXAMPLES: &str = "\
 Examples:

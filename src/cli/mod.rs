@@ -35,12 +35,16 @@ pub fn main() -> u8 {
     let overrides = Overrides::from(globals);
     let hook = match &command {
         // Slurm passes its hooks no arguments.
+        None if scheduler::slurm::health::is_called_by_slurmd() => {
+            return hook::health_check::run(privilege, &overrides);
+        }
         None => scheduler::current_hook(None, privilege),
         Some(Command::Prolog { request, .. }) if request.gpus.is_none() => {
             scheduler::current_hook(Some(Stage::Prolog), privilege)
         }
         Some(Command::Epilog(_)) => scheduler::current_hook(Some(Stage::Epilog), privilege),
         Some(Command::LoadSensor) => return hook::load_sensor::run(privilege, &overrides),
+        Some(Command::HealthCheck) => return hook::health_check::run(privilege, &overrides),
         Some(_) => None,
     };
     match hook {

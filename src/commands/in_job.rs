@@ -4,22 +4,26 @@
 //! with a record of its own, in the users' pool.
 
 use super::error::CommandError;
-use super::{Invocation, run, slurm_task, usage::recorder};
+use super::{Invocation, run, slurm_step, slurm_task, usage::recorder};
 use crate::acquire::{AcquireError, NewHold, booked, device_source};
 use crate::device::{apptainer, view::may_open_any_gpu};
 use crate::model::fault::{Fault, Lack};
-use crate::model::record::{Holder, Job, Record};
+use crate::model::record::{Holder, Job, Record, SchedulerName};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, request::Request};
 use crate::pool::{Pool, Side, asking::Asking, hold::Hold, store::Writable};
 use crate::scheduler::error::JobError;
 use crate::scheduler::grid_engine::job::{GridEngine, SHEPHERD};
-use crate::scheduler::{JobRun, Role, Scheduler, grid_engine, inventory::Inventory};
+use crate::scheduler::slurm::{job::TRUE_RUN, report::error::UNKNOWN_JOB};
+use crate::scheduler::{BookedJob, JobRun, Role, Scheduler, grid_engine, inventory::Inventory};
 use crate::settings::Settings;
 use crate::sys::process::{self, Liveness, ProcessId};
-use crate::sys::{self, mark};
+use crate::sys::{self, child::ChildError, mark};
 use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// By default this comes to five minutes. A backup controller takes over after two.
+const SILENT_QUERIES: u32 = 30;
 
 /// Slurm's TaskProlog. Returns its exit code.
 pub fn task_hook(invocation: &Invocation, scheduler: &dyn Scheduler) -> u8 {
@@ -82,8 +86,31 @@ fn check_confined(settings: &Settings, run: &JobRun) -> Result<(), JobError> {
 
 /// The variables for this task. `None` when a hook finds itself on a node without GPUs, or only observes.
 pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Variables>, JobError> {
-    let recorded = recall_or_take(settings, scheduler)?;
-    recorded.map(|recorded| slurm_task::own_variables(settings, scheduler.job().role, recorded)).transpose()
+    let Some(recorded) = recall_or_take(settings, scheduler)? else { return Ok(None) };
+    let (true_run, recorded): (Variables, _) = recorded.into_iter().partition(|(name, _)| name == TRUE_RUN);
+    let run = scheduler.job();
+    let of_step = slurm_step::own_variables(settings, &run, recorded)?;
+    Ok(Some([slurm_task::own_variables(settings, run.role, of_step)?, true_run].concat()))
+}
+
+/// Only Slurm's controller can requeue a job, so while it is silent the job's script has to wait where it is.
+fn ask(settings: &Settings, scheduler: &dyn Scheduler) -> Result<BookedJob, JobError> {
+    let run = scheduler.job();
+    let waits = run.id.scheduler == SchedulerName::Slurm
+        && run.role == Role::TaskHook
+        && !slurm_step::is_in_srun(&run);
+    let deadline = Instant::now() + settings.query_timeout * SILENT_QUERIES;
+    loop {
+        match scheduler.ask(settings) {
+            Err(JobError::Query(ChildError::TimedOut { .. })) if waits && Instant::now() < deadline => {}
+            Err(JobError::Query(ChildError::Failed { complaint, .. }))
+                if waits && Instant::now() < deadline && !complaint.contains(UNKNOWN_JOB) =>
+            {
+                std::thread::sleep(settings.query_timeout / 10);
+            }
+            answer => return answer,
+        }
+    }
 }
 
 fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Variables>, JobError> {
@@ -121,7 +148,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
         labels: Default::default(),
         booked: Default::default(),
     };
-    let booked = scheduler.ask(settings).inspect_err(|error| leave_reason(&unasked, error))?;
+    let booked = ask(settings, scheduler).inspect_err(|error| leave_reason(&unasked, error))?;
     let take = || {
         // The environment can be wrong about how often the job was requeued.
         if booked.job.run != run.run

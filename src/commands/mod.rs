@@ -15,6 +15,7 @@ mod notice;
 pub mod release;
 pub mod run;
 pub mod shell;
+mod slurm_step;
 mod slurm_task;
 pub mod status;
 pub mod take;

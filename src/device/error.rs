@@ -3,6 +3,7 @@
 use crate::model::node::parse::InvalidNode;
 use crate::sys::dir::FileError;
 use humantime::format_duration;
+use std::os::unix::process::ExitStatusExt;
 use std::{io, path::PathBuf, process::ExitStatus, time::Duration};
 
 #[derive(Debug, thiserror::Error)]
@@ -29,4 +30,17 @@ pub enum DeviceError {
     /// The probe's own diagnosis, which includes the next step.
     #[error("{0}")]
     Driver(String),
+}
+
+impl DeviceError {
+    /// Whether the probe was killed or could not be started, as when jobs use up the machine's memory.
+    pub fn may_come_from_overload(&self) -> bool {
+        match self {
+            DeviceError::ProbeUnrunnable { source, .. } => source.kind() != io::ErrorKind::NotFound,
+            DeviceError::ProbeCrashed(status) => {
+                matches!(status.signal(), Some(nix::libc::SIGKILL | nix::libc::SIGTERM))
+            }
+            _ => false,
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod closed_devices;
 pub mod confine;
 mod dcgm;
+pub mod health_check;
 pub mod journal;
 pub mod load_sensor;
 mod old_file_modes;

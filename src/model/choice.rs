@@ -35,9 +35,7 @@ impl<'a> Choice<'a> {
     ) -> Result<Self, String> {
         let (working, broken): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|it| request.is_settled || it.state.outage().is_none());
-        let outages = Vec::from_iter(
-            broken.iter().filter_map(|it| Some(format!("GPU {}: {}", it.device.index, it.state.outage()?))),
-        );
+        let outages = Vec::from_iter(broken.iter().filter_map(Condition::outage));
         if working.len() < request.least() {
             return Err(format!("{request} cannot be granted: {}", outages.join("; ")));
         }

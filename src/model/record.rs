@@ -39,6 +39,9 @@ pub struct HeldDevice {
     /// For a MIG instance, the UUID of its card.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub card: Option<String>,
+    /// For a MIG instance, the number of its GPU instance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_instance: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
     /// For a MIG instance, its GPU instance and compute instance, as in `7/0`.

@@ -85,3 +85,10 @@ pub struct Condition<'a> {
     pub load: Load,
     pub state: DeviceState<'a>,
 }
+
+impl Condition<'_> {
+    /// Which device is out of service and why, if this one is.
+    pub fn outage(&self) -> Option<String> {
+        Some(format!("GPU {}: {}", self.device.index, self.state.outage()?))
+    }
+}

@@ -41,6 +41,10 @@ pub enum JobError {
         "Slurm picked GPU {0}, which the settings exclude; `gpulock doctor` prints the line for gres.conf"
     )]
     ExcludedPick(u32),
+    #[error("Slurm picked GPU {0}: {1}")]
+    FailedPick(u32, String),
+    #[error("Slurm offers {0}, but {1}")]
+    Overstated(String, String),
     #[error(
         "the Grid Engine hooks must run as root: set `prolog root@{0} prolog` and `epilog root@{0} epilog`"
     )]
@@ -74,14 +78,16 @@ impl JobError {
             | JobError::Unsuited(_)
             | JobError::ImitatesScheduler(_)
             | JobError::GridEngine(AnswerError::NotAnAmount { .. })
+            | JobError::Slurm(slurm::report::ScontrolError::Ambiguous)
             | JobError::Query(ChildError::TooLong { .. }) => Fault::Job,
             JobError::Acquire(Impossible(_))
             | JobError::NoSuchCard(_)
             | JobError::NoSuchPick(_)
             | JobError::ExcludedPick(_) => Fault::Node(Lack::Count),
-            JobError::Acquire(OutOfService(_) | Device(_)) | JobError::Device(_) => {
-                Fault::Node(Lack::WorkingGpus)
-            }
+            JobError::Acquire(OutOfService(_) | Device(_))
+            | JobError::Device(_)
+            | JobError::FailedPick(..)
+            | JobError::Overstated(..) => Fault::Node(Lack::WorkingGpus),
             JobError::Query(ChildError::Unrunnable { source, .. })
                 if source.kind() == ErrorKind::NotFound =>
             {

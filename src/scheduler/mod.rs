@@ -6,7 +6,7 @@ pub mod grant;
 pub mod grid_engine;
 pub mod inventory;
 mod query;
-mod request;
+pub mod request;
 pub mod slurm;
 
 use crate::acquire::NewHold;

@@ -83,8 +83,8 @@ pub struct Settings {
     pub pass_limit: Duration,
     #[serde(deserialize_with = "value::optional")]
     pub max_gpus_per_user: Option<NonZeroU32>,
-    #[serde(deserialize_with = "value::parsed")]
-    pub requeue_limit: u32,
+    #[serde(deserialize_with = "value::optional")]
+    pub requeue_limit: Option<u32>,
     /// How these settings were loaded.
     #[serde(skip)]
     pub trust: Trust,
@@ -126,7 +126,7 @@ impl Default for Settings {
             probe_timeout: Duration::from_secs(45),
             pass_limit: Duration::from_secs(15 * 60),
             max_gpus_per_user: None,
-            requeue_limit: 3,
+            requeue_limit: None,
             trust: Trust::Environment,
             flaw: None,
         }

@@ -116,3 +116,29 @@ fn usage_sums_by_project_and_queue_and_names_jobs_as_their_scheduler_does() {
     assert!(rows("--by job --csv").starts_with("slurm,8,,alice,x,1,1.0,,0.0,7_5\n"));
     assert!(report("--by job --json").contains(r#""id":"7_5""#));
 }
+
+#[test]
+fn dcgm_finds_a_mig_job_under_its_gpu_instance() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(0);
+    let instance = |slot: &str| {
+        format!(
+            r#"{{"uuid":"MIG-{}","index":0,"mig_parent":"GPU-a","mig_slot":"{slot}"}}"#,
+            slot.replace('/', "-")
+        )
+    };
+    let devices = ["2/0", "2/1", "7/0"].map(instance).join(",");
+    node.write("node.json", &format!(r#"{{"devices":[{devices},{{"uuid":"GPU-b","index":1}}]}}"#));
+    let settings = node
+        .read("gpulock.toml")
+        .replace("simulate = 0", &format!("simulate = {:?}", node.path("node.json")));
+    node.write("gpulock.toml", &settings);
+    node.set(&format!("dcgm_folder = {:?}", node.path("dcgm")));
+    let mapping = || node.sh("cd dcgm && for name in $(ls); do echo $name:$(cat $name); done").finish().out;
+    node.root_hook("prolog", 7, 4).finish().ok();
+    assert_eq!(mapping(), "0.2:7\n0.7:7\n1:7\n");
+    node.root_hook("epilog", 7, 4).finish().ok();
+    assert_eq!(mapping(), "");
+}

@@ -60,11 +60,25 @@ slurm_scenarios!([
     hidepid,
     in_the_script,
     interrupted,
+    names,
+    no_user_drains,
+    node_faults,
+    observe,
     owner,
     picked,
+    second_node,
+    sent_back,
     shortage,
     sixty_jobs,
     slurmd_user,
+    steps,
     task_prolog_alone,
     typed
 ]);
+
+#[test]
+#[ignore = "takes minutes"]
+fn three_hundred_mixed_jobs_on_slurm() {
+    use crate::support::cluster::{Slurm, in_slurm};
+    [Slurm::V22, Slurm::V24].into_iter().for_each(|release| in_slurm(release, "mixed_jobs"));
+}

@@ -28,18 +28,23 @@ pub fn run(invocation: &Invocation, inquiry: &Inquiry) -> Result<u8, CommandErro
     let booking = match inquiry.scheduler {
         SchedulerName::Sge => qstat::booking(&settings, inquiry)?,
         SchedulerName::Slurm => {
-            in_slurm(&settings, inquiry.job.number, inquiry.from.as_deref().map(read).transpose()?)?
+            in_slurm(&settings, &inquiry.job, inquiry.from.as_deref().map(read).transpose()?)?
         }
     };
     // Schedulers print six decimals; more would show only the rounding of slots times a fraction.
     print(&format!("{}\n", (booking.amount * 1e6).round() / 1e6)).map(|()| 0)
 }
 
-fn in_slurm(settings: &Settings, job: u64, saved: Option<Vec<u8>>) -> Result<Booking, JobError> {
+fn in_slurm(settings: &Settings, name: &JobName, saved: Option<Vec<u8>>) -> Result<Booking, JobError> {
     let controller = slurm::controller::Controller::of_caller(settings);
+    let job = match &saved {
+        _ if !name.text.contains(['_', '+']) => name.number,
+        Some(answer) => scontrol::number_of(&name.text, answer)?,
+        None => scontrol::number_of(&name.text, &controller.scontrol(&["show", "job", &name.text])?)?,
+    };
     Ok(match saved {
         Some(answer) => scontrol::read(&answer, &controller.question(job))?.booking,
-        None => controller.report(job)?.booking,
+        None => controller.report(job)?.0.booking,
     })
 }
 

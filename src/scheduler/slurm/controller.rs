@@ -1,6 +1,6 @@
 //! What gpulock asks of slurmctld, through scontrol.
 
-use super::report::{self, JobOnNode, Seal, SlurmReport};
+use super::report::{JobOnNode, Seal, SlurmReport};
 use crate::scheduler::error::JobError;
 use crate::scheduler::query::Client;
 use crate::settings::Settings;
@@ -12,11 +12,17 @@ const LOCATORS: [&str; 2] = ["SLURM_CONF", "SLURM_CONF_SERVER"];
 pub struct Controller<'a> {
     settings: &'a Settings,
     client: Client,
+    /// What the settings have in place of scontrol.
+    command: Option<&'a [String]>,
 }
 
 impl Controller<'_> {
     pub fn of_caller(settings: &Settings) -> Controller<'_> {
-        Controller { settings, client: Client::of_caller(settings, None, &LOCATORS) }
+        Controller {
+            settings,
+            client: Client::of_caller(settings, None, &LOCATORS),
+            command: settings.scontrol.as_deref(),
+        }
     }
 
     /// Under slurmd the environment is slurmd's, and `PREFIX/sbin/slurmd` has `PREFIX/bin/scontrol`.
@@ -25,22 +31,41 @@ impl Controller<'_> {
             return Controller::of_caller(settings);
         };
         let folder = daemon.program().and_then(|program| Some(program.parent()?.parent()?.join("bin")));
-        let variables =
-            LOCATORS.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
-        Controller { settings, client: Client::of_daemon(settings, folder, variables.collect()) }
+        let variables = LOCATORS.iter().filter_map(|name| Some((name.to_string(), locator(name)?)));
+        Controller {
+            settings,
+            client: Client::of_daemon(settings, folder, variables.collect()),
+            command: settings.scontrol.as_deref(),
+        }
+    }
+
+    /// Fails if the program that the settings name is missing.
+    pub fn check_program(&self) -> Result<(), ChildError> {
+        let command = self.client.command(self.command, "scontrol", &[]);
+        let program = command.get_program();
+        let missing =
+            |source| ChildError::Unrunnable { program: program.to_string_lossy().into_owned(), source };
+        std::fs::metadata(program).map(drop).map_err(missing)
+    }
+
+    /// With Slurm's own scontrol in place of a missing one, so that even this fault can be reported.
+    pub fn or_stock(self) -> Self {
+        Controller { command: self.command.filter(|_| self.check_program().is_ok()), ..self }
     }
 
     pub fn scontrol(&self, arguments: &[&str]) -> Result<Vec<u8>, ChildError> {
-        self.client.run(self.settings.scontrol.as_deref(), "scontrol", arguments)
+        self.client.run(self.command, "scontrol", arguments)
     }
 
     pub fn question(&self, job: u64) -> JobOnNode<'_> {
         JobOnNode { job, node: &self.settings.node, resource: &self.settings.resource }
     }
 
-    pub fn report(&self, job: u64) -> Result<SlurmReport, JobError> {
+    /// Also the job's comment, if that can be read exactly.
+    pub fn report(&self, job: u64) -> Result<(SlurmReport, Option<String>), JobError> {
         let (seal, answer) = self.show(job);
-        Ok(seal.read(&answer?, &self.question(job))?)
+        let answer = answer?;
+        Ok((seal.read(&answer, &self.question(job))?, seal.comment(&answer, job)))
     }
 
     /// Which run of `job` occupies `node`, or `None` if the job has certainly left it.
@@ -58,29 +83,21 @@ impl Controller<'_> {
     /// As plain text: it is faster than JSON, and every release has it.
     fn show(&self, job: u64) -> (Seal, Result<Vec<u8>, ChildError>) {
         let seal = Seal::new(crate::sys::random());
-        let sealed =
-            Controller { settings: self.settings, client: self.client.clone().with(seal.variable()) };
+        let sealed = Controller { client: self.client.clone().with(seal.variable()), ..*self };
         (seal, sealed.scontrol(&["-d", "show", "job", &job.to_string()]))
     }
 
-    /// Sends a job back to the queue, and to other nodes if any could run it.
-    pub fn requeue(&self, job: u64, report: Option<&SlurmReport>) -> Result<(), ChildError> {
-        let (id, node) = (job.to_string(), &self.settings.node);
-        let has_elsewhere = |report: &&SlurmReport| {
-            let nodes = self.scontrol(&["-o", "show", "node"]).unwrap_or_default();
-            let others = report::count_other_nodes(&nodes, report, &self.question(job));
-            !report.requires(node) && others.is_ok_and(|others| others >= report.node_count)
-        };
-        let excluded = report.filter(has_elsewhere).map(|report| match report.excluded_nodes.as_str() {
-            "" => node.clone(),
-            earlier => format!("{earlier},{node}"),
-        });
-        // A plain requeue would bring back a job that was cancelled while this hook waited.
-        self.scontrol(&["requeue", "Incomplete", &id])?;
-        // Only a pending job can be changed. If this fails the job comes back here, within the limit.
-        if let Some(excluded) = excluded {
-            let _ = self.scontrol(&["update", &format!("JobId={id}"), &format!("ExcNodeList={excluded}")]);
-        }
-        Ok(())
+    /// A plain requeue would bring back a job that was cancelled while a hook waited.
+    pub fn requeue(&self, job: &str) -> Result<(), ChildError> {
+        self.scontrol(&["requeue", "Incomplete", job]).map(drop)
     }
+}
+
+/// A variable that locates the cluster. slurmd passes these to Prolog, but not to the health check.
+pub fn locator(name: &str) -> Option<String> {
+    let of_slurmd = || {
+        let variables = process::ancestors().find(|it| it.is_daemon("slurmd"))?.environment().ok()?;
+        variables.into_iter().find(|variable| variable.0 == name).map(|(_, value)| value)
+    };
+    std::env::var(name).ok().or_else(of_slurmd)
 }

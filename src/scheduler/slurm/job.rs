@@ -1,12 +1,13 @@
 //! Slurm, as seen from one of its jobs. Prolog takes, TaskProlog tells, Epilog releases.
 
 use super::controller::Controller;
-use super::picks;
-use super::report::{SlurmReport, host_list::HostList};
+use super::report::{JobPart, SlurmReport, host_list::HostList};
+use super::requeue::{JobComment, RefusedJob};
 use super::step::{STEP_DAEMON, Step};
+use super::{health, picks};
 use crate::acquire::NewHold;
 use crate::model::booking::Picked;
-use crate::model::fault::{Fault, Lack};
+use crate::model::fault::Fault;
 use crate::model::node::Node;
 use crate::model::record::{Job, JobId, JobLabels, SchedulerName, Until};
 use crate::model::request::{Cpus, Request};
@@ -16,9 +17,8 @@ use crate::scheduler::error::JobError;
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{Process, ProcessId};
-use crate::sys::{self, mark, privilege::Privilege, signals};
+use crate::sys::{self, mark, privilege::Privilege};
 use crate::text::{print, printable};
-use nix::sys::signal::Signal;
 use std::cell::OnceCell;
 use std::env::var;
 use std::time::Instant;
@@ -29,6 +29,11 @@ pub const FINDER: Finder = Finder {
     job: |daemon, role, _, caller| Some(Box::new(Slurm::find(daemon, role, caller)?)),
 };
 
+/// For a job that has been refused before: its number, its run, and how often its script was really restarted.
+/// It stands in for `SLURM_RESTART_COUNT`, which TaskProlog lowers to the last of these.
+pub const TRUE_RUN: &str = "GPULOCK_SLURM_RUN";
+const RESTARTS: &str = "SLURM_RESTART_COUNT";
+
 pub struct Slurm {
     run: JobRun,
     /// Whether this is the batch script, or about to become it.
@@ -36,7 +41,9 @@ pub struct Slurm {
     /// The task or shell that asks. Root's hooks ask for the whole job.
     caller: Option<ProcessId>,
     /// The controller's answer, which also says whether a requeue is safe.
-    report: OnceCell<SlurmReport>,
+    answer: OnceCell<(SlurmReport, Option<JobComment>)>,
+    /// With `PrologFlags=RunInJob`, root's hook has only the job's devices and memory.
+    is_in_jobs_cgroup: bool,
 }
 
 /// Several slurmd can share a host.
@@ -44,7 +51,7 @@ pub fn node_name() -> Option<String> {
     var("SLURMD_NODENAME").ok()
 }
 
-fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
+pub fn number<T: std::str::FromStr>(name: &str) -> Option<T> {
     var(name).ok()?.parse().ok()
 }
 
@@ -62,6 +69,14 @@ fn job_in_environment() -> Option<u64> {
     groups.find(is_here).map_or(Some(job), id)
 }
 
+fn run_in_environment() -> Option<u32> {
+    let (noted, job) = (var(TRUE_RUN).unwrap_or_default(), var("SLURM_JOB_ID").unwrap_or_default());
+    match Vec::from_iter(noted.split(':'))[..] {
+        [number, run, _] if number == job => run.parse().ok(),
+        _ => number(RESTARTS),
+    }
+}
+
 impl Slurm {
     fn new(number: u64, run: Option<u32>, until: Until, role: Role, caller: Option<ProcessId>) -> Slurm {
         let id = JobId { scheduler: SchedulerName::Slurm, number, task: None };
@@ -69,13 +84,15 @@ impl Slurm {
             run: JobRun { id, run: run.unwrap_or(0), until, role },
             is_batch_step: false,
             caller,
-            report: OnceCell::new(),
+            answer: OnceCell::new(),
+            is_in_jobs_cgroup: false,
         }
     }
 
     /// Slurm passes its hooks no arguments, but a site's script may pass the stage that it means.
     fn hook(daemon: Option<Process>, given: Option<Stage>, privilege: Privilege) -> Option<Hook> {
         let is_meant = |stage| given.is_none_or(|given| given == stage);
+        let is_in_jobs_cgroup = daemon.is_some();
         let of_slurmd = |stage| {
             // A slurmd that is not root leaves the work to TaskProlog.
             let Some(root) = privilege.root() else { return Some(Hook::Idle) };
@@ -84,7 +101,7 @@ impl Slurm {
             };
             let slurm =
                 Slurm::new(job, number("SLURM_JOB_RESTART_COUNT"), Until::Epilog, Role::RootHook(root), None);
-            Some(Hook::Root(root, stage, Box::new(slurm)))
+            Some(Hook::Root(root, stage, Box::new(Slurm { is_in_jobs_cgroup, ..slurm })))
         };
         let task = || Process::of(number("SLURM_TASK_PID")?);
         match var("SLURM_SCRIPT_CONTEXT").ok()?.as_str() {
@@ -105,7 +122,7 @@ impl Slurm {
 
     /// By its step daemon. Without one in sight, the hold lasts as long as the task or `caller`.
     fn find(daemon: Option<Process>, role: Role, caller: ProcessId) -> Option<Slurm> {
-        let restarts = number("SLURM_RESTART_COUNT");
+        let restarts = run_in_environment();
         let supervised_by = |process| Until::SupervisorEnds { process, group: None };
         let Some(daemon) = daemon else {
             let task = number("SLURM_TASK_PID").filter(|_| role == Role::TaskHook).and_then(ProcessId::of);
@@ -130,15 +147,44 @@ impl Slurm {
         if self.is_root_hook() { Controller::of_root_hook(settings) } else { Controller::of_caller(settings) }
     }
 
-    /// Only where the batch script is about to start. From anywhere else a requeue kills running work.
-    fn can_requeue(&self, settings: &Settings) -> bool {
-        let Some(report) = self.report.get() else {
-            return self.is_batch_step && self.run.run < settings.requeue_limit;
+    fn answer(&self, controller: &Controller) -> Result<&(SlurmReport, Option<JobComment>), JobError> {
+        if let Some(known) = self.answer.get() {
+            return Ok(known);
+        }
+        let (report, comment) = controller.report(self.run.id.number)?;
+        Ok(self.answer.get_or_init(|| (report, comment.as_deref().map(JobComment::parse))))
+    }
+
+    /// Whether the job's script has certainly not started, so that a requeue kills no work.
+    fn is_unstarted(&self, settings: &Settings, report: &SlurmReport) -> bool {
+        let is_deferred = || picks::conf_file::options("PrologFlags").iter().any(|flag| flag == "deferbatch");
+        match report.part {
+            _ if !self.is_root_hook() => self.is_batch_step,
+            Some(JobPart::Component { offset: 1.., .. }) => false,
+            _ => report.batch_host.as_ref() == Some(&settings.node) || is_deferred(),
+        }
+    }
+
+    /// Drains the node if it is at fault, and requeues the job if that is safe.
+    fn send_back(&self, settings: &Settings, error: &JobError) -> Result<bool, JobError> {
+        // The error is only the occasion: a shortage can hide a failed GPU, and Slurm's count can allow for one.
+        let is_node_drained = match self.run.role {
+            Role::RootHook(root) if !self.is_in_jobs_cgroup => {
+                health::report(root, settings).is_ok_and(|lack| lack.is_some())
+            }
+            _ => false,
         };
-        let is_batch_host =
-            report.batch_host.as_ref() == Some(&settings.node) && report.het_offset.unwrap_or(0) == 0;
-        let is_before_start = if self.is_root_hook() { is_batch_host } else { self.is_batch_step };
-        is_before_start && report.is_batch && report.may_requeue && report.restarts < settings.requeue_limit
+        let controller = self.controller(settings).or_stock();
+        let (report, comment) = self.answer(&controller)?;
+        let job = RefusedJob {
+            number: self.run.id.number,
+            report,
+            comment: comment.as_ref(),
+            reason: error.to_string(),
+            is_unstarted: self.is_unstarted(settings, report),
+            is_node_drained,
+        };
+        Ok(job.may_go_back(settings) && job.send_back(settings, &controller).is_ok())
     }
 }
 
@@ -157,8 +203,8 @@ impl Scheduler for Slurm {
     }
 
     fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError> {
-        let report = self.controller(settings).report(self.run.id.number)?;
-        let report = self.report.get_or_init(|| report);
+        let (report, _) = self.answer(&self.controller(settings))?;
+        let account = var("SLURM_JOB_ACCOUNT").ok().filter(|it| !it.is_empty());
         let job = Job {
             id: self.run.id,
             run: report.restarts,
@@ -170,7 +216,11 @@ impl Scheduler for Slurm {
             scope: None,
             booked: Default::default(),
             cgroups: Vec::new(),
-            labels: JobLabels::default(),
+            labels: JobLabels {
+                id: report.part.map(|part| part.to_string()),
+                project: account.as_deref().map(Job::shortened),
+                queue: Some(report.partition.clone()),
+            },
         };
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
         let style = Style { uuids: settings.ids == Ids::Uuid, keeps_list, ..Style::default() };
@@ -184,7 +234,14 @@ impl Scheduler for Slurm {
         node: &Node,
         side: Side,
     ) -> Result<(Request, NewHold), JobError> {
-        picks::plan(settings, booked, node, booked.new_hold(side), self.caller)
+        let mut new = booked.new_hold(side);
+        if let Some((report, Some(comment))) = self.answer.get()
+            && comment.refusals > 0
+        {
+            let restarts = report.restarts.saturating_sub(comment.refusals);
+            new.notes.push((TRUE_RUN.into(), format!("{}:{}:{restarts}", self.run.id, report.restarts)));
+        }
+        picks::plan(settings, booked, node, new, self.caller)
     }
 
     /// Prolog has nobody to tell: TaskProlog finds its record. Slurm takes the rest of each line as it is.
@@ -197,17 +254,22 @@ impl Scheduler for Slurm {
             .iter()
             .map(|(name, value)| format!("export {}={}\n", printable(name), printable(value)));
         let caveat = variables::caveat(variables).filter(|_| number("SLURM_LOCALID") == Some(0));
-        print(&exports.chain(caveat.map(message)).collect::<String>()).map_err(JobError::Output)
+        let restarts = variables::get(variables, TRUE_RUN).and_then(|it| it.rsplit(':').next()).map(
+            |count| match count {
+                "0" => format!("unset {RESTARTS}\n"),
+                _ => format!("export {RESTARTS}={}\n", printable(count)),
+            },
+        );
+        print(&exports.chain(restarts).chain(caveat.map(message)).collect::<String>())
+            .map_err(JobError::Output)
     }
 
     fn refuse(&self, settings: &Settings, error: &JobError) -> bool {
-        let may_help = !matches!(error, JobError::Recorded(_) | JobError::Amount(_) | JobError::Settings(_))
-            && error.fault() != Fault::Node(Lack::SetUp);
-        let is_requeued = may_help && self.can_requeue(settings) && {
-            // The requeue ends this very job, and the exclusion has yet to follow.
-            let _until_done = signals::block(&[Signal::SIGTERM]);
-            self.controller(settings).requeue(self.run.id.number, self.report.get()).is_ok()
-        };
+        // Where Prolog finds the controller silent, the script's TaskProlog goes on asking.
+        let is_silent = matches!(error, JobError::Query(_)) && error.fault() == Fault::Passing;
+        let may_help =
+            error.fault() != Fault::Job && (self.is_batch_step || (self.is_root_hook() && !is_silent));
+        let is_requeued = may_help && self.send_back(settings, error).unwrap_or(false);
         if !self.is_root_hook() {
             let _ = print(&message(&error.to_string()));
         }

@@ -30,7 +30,7 @@ finish homeless
 
 # An Epilog that could not do its work: the next Prolog asks the controller.
 takes_all forgotten
-use_cards 'colour = "blue"'
+use_cards 'job_pool = "/run/elsewhere"'
 finish forgotten
 eventually no_jobs
 use_cards
@@ -46,6 +46,8 @@ eventually prints TIMEOUT state "$job"
 takes_all rebooted
 echo 11111111-2222-3333-4444-555555555555 >"$shared/boot_id"
 mount --bind "$shared/boot_id" /proc/sys/kernel/random/boot_id
+# Records from before a reboot are older than the kernel. Another boot id alone could be a container's.
+find /run/gpulock -name record -exec touch -d 2001-01-01 {} +
 expect 0,1,2,3 "$(gpulock --node n1 run --gpus 4 --no-wait -- printenv CUDA_VISIBLE_DEVICES)"
 finish rebooted
 expect_clean_end

@@ -12,6 +12,23 @@ scheduler_state() {
 # use_cards LINE...: settings for the count-only GRES of the rig's `named` style.
 use_cards() { configure 'simulate = 4' 'resource = "cards"' "$@"; }
 
+# two_models [FAILED]: a node whose GPUs 0 and 2 are A100s, and 1 and 3 are T4s. The GPU FAILED is broken.
+two_models() {
+    local index models=('NVIDIA A100-PCIE-40GB' 'Tesla T4') fault
+    for index in 0 1 2 3; do
+        fault=
+        [[ $index != "${1-}" ]] || fault=', "fault": "fell off the bus"'
+        echo "{\"uuid\": \"GPU-$index\", \"index\": $index, \"model\": \"${models[index % 2]}\"$fault}"
+    done | paste -sd, | sed 's/.*/{"devices": [&]}/' >"$shared/node.draft"
+    mv "$shared"/node.{draft,json}
+}
+
+# use_two_models LINE...: settings for that node. Hooks never see half of them.
+use_two_models() {
+    printf '%s\n' "simulate = '$shared/node.json'" 'resource = "cards"' "$@" >/etc/gpulock.draft
+    mv /etc/gpulock.{draft,toml}
+}
+
 # submit USER SBATCH_ARGUMENT...: prints the job's id.
 submit() { as-user "$1" sbatch --parsable --open-mode=append "${@:2}"; }
 
@@ -20,12 +37,24 @@ start() { submit alice "${@:2}" --wrap "$shared/hold $1"; }
 
 state() { squeue -h -t all -j "$1" -o %T; }
 output() { cat "$CLUSTER_DIR"/home/*/slurm-"$1".out; }
+comment() { squeue -h -r -j "$1" -o %k; }
+has_comment() { [[ $(comment "$1") =~ $2 ]]; }
+# Why nodes are out of service.
+reason() { sinfo -h -R -o %E; }
 no_jobs() { prints '' squeue -h; }
 
 expect_clean_end() {
     eventually no_jobs
-    expect '' "$(held --node n1)$(held --node n2)"
-    expect '' "$(sinfo -h -R)"
+    expect_nothing held --node n1
+    expect_nothing held --node n2
+    expect_nothing sinfo -h -R
+}
+
+# expect_nothing COMMAND...: it succeeds, and prints nothing.
+expect_nothing() {
+    local printed
+    printed=$("$@") || fail "status $? from: $*"
+    expect '' "$printed"
 }
 
 # For srun: each task holds as NAME-NODE-RANK.
@@ -82,6 +111,17 @@ expect_grants_in_every_shape() {
     expect 1 "$(as-user alice salloc -Q --gres=cards:2 sh -c \
         'for step in 1 2 3; do srun printenv CUDA_VISIBLE_DEVICES; done' | sort -u | grep -c ,)"
     expect 1 "$(queries)"
+    expect_clean_end
+}
+
+# expect_steps_divided: two steps of two tasks have two GPUs each.
+expect_steps_divided() {
+    submit alice -w n1 -n4 --gres=cards:4 --wrap "for step in a b; do
+        srun -n2 --exact --gres=cards:2 $(per_task "'\$step'") & done; $shared/hold script" >/dev/null
+    expect "$(seen a-n1-0) $(seen b-n1-0)" "$(seen a-n1-1) $(seen b-n1-1)"
+    expect 0,1,2,3 "$(tr , '\n' <<<"$(seen a-n1-0),$(seen b-n1-0)" | sort | paste -sd,)"
+    eventually started script
+    finish_all
     expect_clean_end
 }
 

@@ -34,6 +34,7 @@ expect_steps_apart gpu
 configure "${settings[@]}" 'exclude = [0]' 'job_wait = "0s"'
 reason=$(as-user alice srun --gres=gpu:4 echo ran 2>&1) && fail "ran on the excluded card"
 expect_match 'GPU 0.*exclude' "$reason"
+expect_match '^gpulock: .*GPU 0.*exclude' "$(reason)"
 cure FAULT 'is 4, and the node has 3'
 expect_excluded_card_unused
 
@@ -49,6 +50,12 @@ printf '%s\n' "NodeName=n[2-9] Name=gpu Type=old File=$dev/nvidia[0-1]" \
 use_gres gpu:new:2,gpu:old:2 'Include old.conf' "Name=gpu Type=new File=$dev/nvidia[1-2]"
 expect_job_on 3 gpu:new:1
 expect_job_on 2 gpu:old:1
+
+# No job starts on a failed card that Slurm picked.
+sed -i 's/"index": 3/&, "fault": "too hot"/' "$shared/node.json"
+reason=$(as-user alice srun --gres=gpu:new:1 echo ran 2>&1) && fail "ran on the failed card"
+expect_match 'picked GPU 3: too hot.*gpulock: Slurm offers.*GPU 3: too hot' "$reason $(reason)"
+sed -i 's/, "fault": "too hot"//' "$shared/node.json"
 
 configure "${settings[@]}" 'resource = "cards"'
 use_gres cards:4 "Name=cards File=$dev/nvidia[0-3]"

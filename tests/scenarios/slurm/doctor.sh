@@ -32,13 +32,18 @@ expect "$before" "$(find /run /var/log /var/lib/gpulock)"
 expect_match 'FAULT .*no job can book.*FAULT .*TaskProlog.*advice .*PrologFlags.*advice .*linuxproc' "$guide"
 # The rig has no cgroups. /tmp is the machine's own, and so are any old locks in it.
 grep -vE 'proctrack/cgroup|^ *\$ rm ' <<<"$guide" | follow
-expect '' "$(doctor | grep -E '^(FAULT|advice)' | grep -vE 'simulated|linuxproc|older scripts' || true)"
+report=$(gpulock doctor)
+expect_nothing awk '/^(FAULT|advice)/ && !/simulated|linuxproc|older scripts/' <<<"$report"
 expect_gpus gpu
 
 change '/^Epilog=/d'
 cure FAULT 'Epilog does not run gpulock'
 change 's/^PrologFlags=.*//'
 cure FAULT 'lacks Alloc'
+change 's/^PrologFlags=.*/PrologFlags=Alloc/'
+cure advice 'lacks DeferBatch'
+change '/^HealthCheckInterval=/d'
+cure advice 'HealthCheckInterval is 0'
 
 change 's|^TaskProlog=.*|TaskProlog=/bin/true|'
 expect_match 'name a script that runs /bin/true' "$(doctor)"
@@ -60,7 +65,11 @@ cure FAULT 'counts GPUs as .cards'
 expect_gpus cards
 
 configure "${settings[@]}" 'resource = "cards"' 'exclude = [3]'
-cure FAULT 'is 4, and the node has 3'
+gpulock health-check --node n1
+expect_match 'FAULT +gpulock has drained n1' "$(doctor)"
+findings '^FAULT .*is 4, and the node has 3' | follow
+eventually sh -c "$GPULOCK --node n1 health-check && ! sinfo -h -R | grep ."
+expect_healthy
 
 configure "${settings[@]}" 'query_timeout = "1s"'
 stop-slurmctld

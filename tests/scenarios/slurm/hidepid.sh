@@ -13,3 +13,4 @@ expect "$(seen leader-n1-0) $(seen component-n2-0)" "$(held --node n1) $(held --
 expect "3 $(seen component-n2-0)" "$(count "$(seen alone-n2-0)") $(seen alone-n2-0)"
 finish_all
 expect_clean_end
+expect_steps_divided

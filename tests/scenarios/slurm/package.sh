@@ -54,7 +54,10 @@ expect_match 'for sge_execd to run' "$(gpulock-shepherd 2>&1 || true)"
 for shell in "${shells[@]}"; do
     login="echo printenv CUDA_VISIBLE_DEVICES | env -i HOME=\$HOME TERM=dumb $shell -l"
     expect_match '(^|[[:space:]])[0-3],[0-3],[0-3]' "$(as-user bob srun --gres=cards:3 sh -c "$login" 2>&1)"
-    expect '' "$(as-user bob sh -c "$login" 2>&1 | grep -E 'gpulock|[0-9]' || true)"
+    # The shell's status is that of printenv, which finds no such variable.
+    outside=$(as-user bob sh -c "${login/echo /echo echo reached\\; }" 2>&1 || true)
+    expect_match reached "$outside"
+    expect_nothing awk '/gpulock|[0-9]/' <<<"$outside"
 done
 eventually no_jobs
 

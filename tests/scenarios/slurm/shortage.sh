@@ -5,13 +5,13 @@
 use_cards 'job_wait = "1s"' 'requeue_limit = 1'
 expect_requeue_away
 
-# A job that can run nowhere else comes back only so often, and then fails with the reason.
+# With `requeue_limit`, a job that can run nowhere else comes back only so often, and then fails with the reason.
 pinned=$(submit alice -w n1 --gres=cards:1 --wrap 'echo ran')
 fixed=$(submit alice -w n1 --no-requeue --gres=cards:1 --wrap 'echo ran')
 for job in "$pinned" "$fixed"; do
     eventually prints FAILED state "$job"
     expect_match "gpulock: cannot get 1 GPU.*held by bob's hold" "$(output "$job")"
-    expect 0 "$(output "$job" | grep -c '^ran' || true)"
+    expect_nothing awk '/^ran/' <(output "$job")
 done
 expect_match 'Restarts=1 ' "$(scontrol show job "$pinned")"
 
@@ -27,19 +27,24 @@ expect_match 'cannot get 1 GPU.*carried on' "$(output "$job")"
 expect_match 'Restarts=0 ' "$(scontrol show job "$job")"
 finish squatter-n2 && wait
 
-use_cards 'scontrol = "sh -c \"sleep 600\""' 'query_timeout = "1s"'
+use_cards 'scontrol = "sh -c \"sleep 600\""' 'query_timeout = "100ms"'
 job=$(submit alice --gres=cards:1 --wrap 'echo ran')
 eventually prints FAILED state "$job"
-expect_match 'no answer within 1s' "$(output "$job")"
+expect_match 'no answer within 100ms' "$(output "$job")"
+expect_nothing reason
 
+# These are the node's own faults. srun has no queue to go back to, but its next try goes elsewhere.
 use_cards 'colour = "blue"'
-expect_match 'unknown key .colour.' "$(as-user alice srun true 2>&1 || true)"
+expect_match 'unknown key .colour.' "$(as-user alice srun -w n1 true 2>&1 || true)"
 
 configure 'resource = "cards"' 'nvml_library = "/missing/libnvidia-ml.so.1"'
-expect_match 'the job booked GPUs, but' "$(as-user alice srun --gres=cards:1 true 2>&1 || true)"
 as-user alice srun true
+expect_match 'the job booked GPUs, but' "$(as-user alice srun --gres=cards:1 true 2>&1 || true)"
+expect_match 'colour.*libnvidia-ml' "$(sinfo -h -N -o %E)"
+use_cards
+for node in n1 n2; do gpulock --node $node health-check; done
 
 configure "scontrol = '$(counting scontrol)'"
-expect 'unset 0' "$(as-user alice srun sh -c "echo \${CUDA_VISIBLE_DEVICES-unset}" 2>&1) $(queries)"
+expect 'unset 0' "$(as-user alice srun -Q sh -c "echo \${CUDA_VISIBLE_DEVICES-unset}" 2>&1) $(queries)"
 use_cards
 expect_clean_end

@@ -30,3 +30,4 @@ reasons=$(as-user alice srun -w n1 -n4 --gres=cards:1 echo ran 2>&1) && fail "ra
 expect "4 1" "$(grep -c "cannot get 1 GPU.*held by bob's hold" <<<"$reasons") $(queries)"
 finish_all && wait
 expect_clean_end
+expect_steps_divided

@@ -4,7 +4,7 @@ use crate::scheduler::answer::excerpt;
 use crate::scheduler::slurm::report::error::UNKNOWN_JOB;
 use crate::scheduler::slurm::report::host_list::HostList;
 use crate::scheduler::slurm::report::job::{COMPLETING, NodeDetails, SlurmListing};
-use crate::scheduler::slurm::report::{JobOnNode, ScontrolError, SlurmReport};
+use crate::scheduler::slurm::report::{JobOnNode, JobPart, ScontrolError, SlurmReport};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -37,6 +37,8 @@ struct JsonJob<'a> {
     batch_flag: Option<bool>,
     requeue: Option<bool>,
     batch_host: Option<String>,
+    array_job_id: Option<JsonNumber>,
+    array_task_id: Option<JsonNumber>,
     het_job_id: Option<JsonNumber>,
     het_job_offset: Option<JsonNumber>,
     partition: Option<String>,
@@ -52,11 +54,18 @@ enum JsonState {
     WithFlags(Vec<String>),
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 #[serde(untagged)]
 enum JsonNumber {
     Bare(u32),
-    Wrapped { number: u32 },
+    Wrapped { number: u32, set: Option<bool> },
+}
+
+fn number(field: Option<JsonNumber>) -> Option<u32> {
+    match field? {
+        JsonNumber::Wrapped { set: Some(false), .. } => None,
+        JsonNumber::Bare(number) | JsonNumber::Wrapped { number, .. } => Some(number),
+    }
 }
 
 #[derive(Deserialize)]
@@ -71,16 +80,24 @@ struct JsonNodes {
     list: String,
 }
 
-pub fn read(json: &str, question: &JobOnNode) -> Result<SlurmListing, ScontrolError> {
-    let asked = question.job;
+fn parse(json: &str) -> Result<JsonAnswer<'_>, ScontrolError> {
     // Not `from_str`, which would object to a prompt after the end.
-    let answer = JsonAnswer::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+    JsonAnswer::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
         if error.is_eof() {
             ScontrolError::CutOff
         } else {
             ScontrolError::unreadable("the JSON", &error.to_string())
         }
-    })?;
+    })
+}
+
+/// The number of each job, and what it is a part of.
+pub fn parts(json: &str) -> Result<Vec<(u64, Option<JobPart>)>, ScontrolError> {
+    Ok(parse(json)?.jobs.iter().map(|job| (job.job_id, job.part())).collect())
+}
+
+pub fn read(json: &str, question: &JobOnNode) -> Result<SlurmListing, ScontrolError> {
+    let (answer, asked) = (parse(json)?, question.job);
     if let Some(JsonComplaint { description, error }) = answer.errors.first() {
         let complaint = format!("{description} {error}");
         let is_unknown = complaint.contains(UNKNOWN_JOB);
@@ -99,12 +116,20 @@ pub fn read(json: &str, question: &JobOnNode) -> Result<SlurmListing, ScontrolEr
 }
 
 impl JsonJob<'_> {
+    fn part(&self) -> Option<JobPart> {
+        let id = |field| number(field).filter(|&id| id != 0).map(u64::from);
+        match id(self.array_job_id) {
+            Some(array) => Some(JobPart::Task { array, index: number(self.array_task_id)?.into() }),
+            None => Some(JobPart::Component {
+                leader: id(self.het_job_id)?,
+                offset: number(self.het_job_offset)?.into(),
+            }),
+        }
+    }
+
     /// With the details of `node` alone.
     fn listing(self, node: &str) -> Result<SlurmListing, ScontrolError> {
-        let number = |field| match field {
-            Some(JsonNumber::Bare(number) | JsonNumber::Wrapped { number }) => number,
-            None => 0,
-        };
+        let part = self.part();
         // `nodes` is sorted for show, and shrinks as the job ends; the details keep the allocation's order.
         let allocated = self.job_resources.and_then(|resources| {
             let nodes = resources.nodes?.get();
@@ -123,13 +148,13 @@ impl JsonJob<'_> {
             summary: SlurmReport {
                 owner_uid: self.user_id,
                 name: self.name.unwrap_or_default(),
-                restarts: number(self.restart_cnt),
+                restarts: number(self.restart_cnt).unwrap_or(0),
                 is_batch: self.batch_flag == Some(true),
                 may_requeue: self.requeue == Some(true),
                 batch_host: self.batch_host.filter(|host| !host.is_empty()),
-                het_offset: (number(self.het_job_id) != 0).then(|| number(self.het_job_offset)),
+                part,
                 partition: self.partition.unwrap_or_default(),
-                node_count: number(self.node_count),
+                node_count: number(self.node_count).unwrap_or(0),
                 required_nodes: self.required_nodes.unwrap_or_default(),
                 excluded_nodes: self.excluded_nodes.unwrap_or_default(),
                 ..SlurmReport::default()

@@ -36,7 +36,7 @@ struct PossibleBody<'a> {
 
 /// Each way in which the job's record can be read.
 pub fn readings<'a>(records: &'a str, job: u64) -> Result<Vec<RecordText<'a>>, ScontrolError> {
-    let (het_offset, record) = plain::after_heading(records, job)?;
+    let (part, record) = plain::after_heading(records, job)?;
     let (owners, mut bodies) = scan(record);
     let owners = &owners[..owners.partition_point(|owner| fits(&record[..owner.at]))];
     let owners_of = |body: &PossibleBody| {
@@ -57,7 +57,7 @@ pub fn readings<'a>(records: &'a str, job: u64) -> Result<Vec<RecordText<'a>>, S
         let name = &record[..owners.last().map_or(0, |owner| owner.at)];
         let uid = owners.last().and_then(|owner| owner.uid);
         let owner_uid = uid.filter(|&uid| owners.iter().all(|owner| owner.uid == Some(uid)));
-        RecordText { het_offset, name, owner_uid, body: body.text }
+        RecordText { part, name, owner_uid, body: body.text }
     };
     Ok(bodies.iter().filter(|body| body.is_whole).map(reading).collect())
 }

@@ -2,6 +2,9 @@
 
 mod json;
 mod layout;
+mod name;
+
+pub use name::number_of;
 
 use crate::scheduler::answer;
 use crate::scheduler::slurm::report::{JobOnNode, ScontrolError, SlurmReport, plain, without_records};

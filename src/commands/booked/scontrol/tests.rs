@@ -1,7 +1,9 @@
 use super::read;
 use crate::model::booking::Booking;
 use crate::scheduler::answer::samples::{as_saved, capture, index, text};
-use crate::scheduler::slurm::report::{JobOnNode, ScontrolError, Seal, SlurmReport, count_other_nodes};
+use crate::scheduler::slurm::report::{
+    JobOnNode, JobPart, ScontrolError, Seal, SlurmReport, count_other_nodes,
+};
 
 const CARDS: JobOnNode = JobOnNode { job: 1, node: "n1", resource: "cards" };
 const BOTH: JobOnNode = JobOnNode { job: 7, ..CARDS };
@@ -94,7 +96,7 @@ fn reports_the_asked_part_of_a_heterogeneous_job() {
         is_batch: true,
         may_requeue: true,
         batch_host: Some("n2".to_owned()),
-        het_offset: Some(1),
+        part: Some(JobPart::Component { leader: 10, offset: 1 }),
         partition: "main".to_owned(),
         node_count: 1,
         required_nodes: "n2".to_owned(),

@@ -3,13 +3,12 @@
 use super::configuration::{RESTART, SlurmConfiguration};
 use crate::commands::doctor::{Finding, Level, Subject, sounds_like_gpus};
 use crate::scheduler::slurm::picks::numbering::{GresNumbering, GresUnit, NumberingSource};
-use crate::scheduler::slurm::{picks, report};
+use crate::scheduler::slurm::{health::NodeLine, picks, report};
 use crate::text::join;
 
 /// `node` is a line of `scontrol -o show node`.
 pub fn check(subject: &Subject, configuration: &SlurmConfiguration, node: &str) -> Finding {
-    let field =
-        |key: &str| node.split_whitespace().find_map(|word| word.strip_prefix(key)).unwrap_or_default();
+    let field = |key| NodeLine(node).field(key);
     let (name, list) = (field("NodeName="), field("Gres="));
     let amount = |resource| report::offered(list, resource).map_or(0.0, |offered| offered.amount);
     // Jobs get the devices that Slurm picks for `gpu`, whatever the setting says.

@@ -2,6 +2,7 @@
 
 mod configuration;
 mod gres;
+mod health;
 mod prologs;
 
 use super::{Finding, Subject, hooks};
@@ -48,7 +49,7 @@ fn examine(subject: &Subject, controller: &Controller) -> Result<Vec<Finding>, C
         nodes => nodes?,
     };
     let nodes = nodes.lines().filter(|line| line.starts_with("NodeName="));
-    let mut findings: Vec<_> = nodes.map(|node| gres::check(subject, &configuration, node)).collect();
+    let mut findings: Vec<_> = nodes.clone().map(|node| gres::check(subject, &configuration, node)).collect();
     if findings.is_empty() {
         let text = format!("{name} is no Slurm node");
         let hint = "to run jobs here, give it a NodeName line; if its name there is another, add --node NAME";
@@ -57,6 +58,7 @@ fn examine(subject: &Subject, controller: &Controller) -> Result<Vec<Finding>, C
     if !has_no_gpus {
         findings.extend(hooks::installation());
         findings.extend(prologs::check(&configuration));
+        findings.extend(health::check(&configuration, nodes));
         findings.push(leftovers(&configuration));
     }
     if subject.settings.confine {

@@ -52,12 +52,17 @@ pub fn check(configuration: &SlurmConfiguration) -> Vec<Finding> {
             Some(script) => hooks::call_from(finding, Path::new(script), &program),
         });
     }
-    findings.push(match configuration.list("PrologFlags").any(|flag| flag == "Alloc") {
-        true => Finding::ok("PrologFlags has Alloc"),
+    let has_flag = |wanted| configuration.list("PrologFlags").any(|flag| flag == wanted);
+    findings.push(match has_flag("Alloc") {
+        true if has_flag("DeferBatch") => Finding::ok("PrologFlags has Alloc and DeferBatch"),
+        true => {
+            let text = "PrologFlags lacks DeferBatch, so a job fails if GPUs are still held on any node but its first";
+            configuration.extend(Finding::advice(text), "PrologFlags", "DeferBatch").run(&RECONFIGURE)
+        }
         false => {
             let text =
                 "PrologFlags lacks Alloc, so a job's other nodes take its GPUs only at its first step there";
-            configuration.extend(Finding::new(with_prolog, text), "PrologFlags", "Alloc").run(&RECONFIGURE)
+            configuration.extend(Finding::new(with_prolog, text), "PrologFlags", "Alloc,DeferBatch").run(&RECONFIGURE)
         }
     });
     findings

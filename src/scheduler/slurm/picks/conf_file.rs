@@ -1,5 +1,6 @@
 //! Reads slurm.conf and gres.conf, which are lines of `Key=value` pairs.
 
+use crate::scheduler::slurm::controller::locator;
 use crate::sys::dir::{FileError, optional};
 use std::path::{Path, PathBuf};
 
@@ -30,7 +31,14 @@ impl ConfLine {
 pub fn slurm_conf() -> PathBuf {
     let usual = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/etc/slurm-llnl/slurm.conf"];
     let found = || usual.into_iter().find(|path| Path::new(path).exists()).unwrap_or(usual[0]).into();
-    std::env::var_os("SLURM_CONF").map_or_else(found, PathBuf::from)
+    locator("SLURM_CONF").map_or_else(found, PathBuf::from)
+}
+
+/// The items of a list in slurm.conf, in lower case. There are none if the file cannot be read.
+pub fn options(key: &str) -> Vec<String> {
+    let lines = read(&slurm_conf()).unwrap_or_default();
+    let list = lines.iter().rev().find_map(|line| line.get(key)).unwrap_or_default();
+    list.split(',').map(str::to_lowercase).collect()
 }
 
 /// The lines of `file` and of the files that it includes. A missing file has none.

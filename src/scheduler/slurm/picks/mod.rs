@@ -42,10 +42,16 @@ pub fn plan(
     };
     let numbering = GresNumbering::read(&conf_file::slurm_conf(), &settings.node, gres, node)?;
     let devices = picked_devices(settings, node, &numbering, positions, caller.is_some())?;
+    // Only Prolog can still send the job elsewhere.
+    if let Some((device, fault)) =
+        devices.iter().find_map(|it| Some((it, it.fault.clone()?))).filter(|_| caller.is_none())
+    {
+        return Err(JobError::FailedPick(device.index, fault));
+    }
     if gres != "gpu" || !is_in_cuda_order(&numbering.units, node) {
         // Slurm gives the tasks of any other GRES no numbers to correct.
         let order = if gres == "gpu" { order(&numbering.units) } else { String::new() };
-        new.notes = vec![(SLURM_ORDER.into(), order)];
+        new.notes.push((SLURM_ORDER.into(), order));
         new.style.keeps_list = false;
     }
     // Without Prolog, a task locks what it can see of the job's GPUs. All such holds are booked to one.
@@ -62,6 +68,21 @@ pub fn plan(
         }
     }
     Ok((Request::settled(devices.iter().map(|device| device.uuid.clone()).collect(), share), new))
+}
+
+/// A request for the `count` GPUs that Slurm picks from for `gres`. `None` if Slurm only counts them.
+pub fn all_offered(
+    settings: &Settings,
+    node: &Node,
+    gres: &str,
+    count: usize,
+) -> Result<Option<Request>, JobError> {
+    let numbering = GresNumbering::read(&conf_file::slurm_conf(), &settings.node, gres, node)?;
+    if gres != "gpu" && numbering.source == NumberingSource::DriverOrder {
+        return Ok(None);
+    }
+    let devices = picked_devices(settings, node, &numbering, &Vec::from_iter(0..count), false)?;
+    Ok(Some(Request { only: devices.iter().map(|it| it.uuid.clone()).collect(), ..Request::whole(count) }))
 }
 
 /// The same in every task of this run on this node.

@@ -22,6 +22,8 @@ pub enum ScontrolError {
     NoJobs,
     #[error("the answer of scontrol does not list job {0}; check the job number")]
     OtherJob(u64),
+    #[error("the answer of scontrol does not list job {0}; check its name, and ask while it runs")]
+    NoSuchPart(String),
     #[error(
         "the answer of scontrol is ambiguous: a job's name, comment or path imitates a record; \
          use `scontrol --json show job JOB` (Slurm 23.02 or later), or rename the job"

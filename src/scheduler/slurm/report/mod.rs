@@ -15,6 +15,7 @@ pub use seal::{Seal, without_records};
 
 use crate::model::booking::Booking;
 use host_list::HostList;
+use std::fmt;
 
 #[derive(Clone, Copy, Debug)]
 pub struct JobOnNode<'a> {
@@ -35,13 +36,29 @@ pub struct SlurmReport {
     pub is_batch: bool,
     pub may_requeue: bool,
     pub batch_host: Option<String>,
-    pub het_offset: Option<u32>,
+    pub part: Option<JobPart>,
     pub partition: String,
     pub node_count: u32,
     /// A host list; empty if there is none.
     pub required_nodes: String,
     /// A host list; empty if there is none.
     pub excluded_nodes: String,
+}
+
+/// Where a job stands in an array or in a heterogeneous job. It is shown as Slurm names it: `7_5`, `12+1`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobPart {
+    Task { array: u64, index: u64 },
+    Component { leader: u64, offset: u64 },
+}
+
+impl fmt::Display for JobPart {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            JobPart::Task { array, index } => write!(out, "{array}_{index}"),
+            JobPart::Component { leader, offset } => write!(out, "{leader}+{offset}"),
+        }
+    }
 }
 
 impl SlurmReport {

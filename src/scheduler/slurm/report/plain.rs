@@ -1,7 +1,7 @@
 //! Reads the fields of a record in scontrol's plain text.
 
 use super::job::{NodeDetails, SlurmListing};
-use super::{ScontrolError, SlurmReport};
+use super::{JobPart, ScontrolError, SlurmReport};
 use crate::scheduler::answer::offset;
 
 /// Every release prints each of these once, in this order. A body that does not is an imitation.
@@ -25,7 +25,7 @@ const UNCHECKED_FIELDS: [&str; 2] = ["CrontabSpec=", "BatchFeatures="];
 
 /// The parts of one job's record.
 pub struct RecordText<'a> {
-    pub het_offset: Option<u32>,
+    pub part: Option<JobPart>,
     /// From `JobName=` up to `UserId=`.
     pub name: &'a str,
     pub owner_uid: Option<u32>,
@@ -38,8 +38,8 @@ pub fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.split_ascii_whitespace().filter_map(|word| word.split_once('='))
 }
 
-/// The job's offset in a heterogeneous job, and the text from its name on.
-pub fn after_heading(records: &str, job: u64) -> Result<(Option<u32>, &str), ScontrolError> {
+/// What the job is a part of, and the text from its name on.
+pub fn after_heading(records: &str, job: u64) -> Result<(Option<JobPart>, &str), ScontrolError> {
     let mut starts = fields(records).filter(|&(key, id)| key == "JobId" && id.parse() == Ok(job));
     let start = offset(records, starts.next().ok_or(ScontrolError::OtherJob(job))?.0);
     // Nobody's text precedes the first record, and scontrol puts the job that was asked for there.
@@ -47,7 +47,16 @@ pub fn after_heading(records: &str, job: u64) -> Result<(Option<u32>, &str), Sco
         return Err(ScontrolError::Ambiguous);
     }
     let (heading, record) = records[start..].split_once("JobName=").ok_or(ScontrolError::CutOff)?;
-    Ok((value(heading, "HetJobOffset").and_then(|offset| offset.parse().ok()), record))
+    Ok((part(heading), record))
+}
+
+/// Reads the fields between a record's `JobId=` and its `JobName=`.
+pub fn part(heading: &str) -> Option<JobPart> {
+    let number = |key| value(heading, key)?.parse().ok();
+    match number("ArrayJobId") {
+        Some(array) => Some(JobPart::Task { array, index: number("ArrayTaskId")? }),
+        None => Some(JobPart::Component { leader: number("HetJobId")?, offset: number("HetJobOffset")? }),
+    }
 }
 
 /// Whether the job's owner wrote part of this body, and so could have ended it early.
@@ -83,7 +92,7 @@ pub fn read(record: &RecordText) -> Option<SlurmListing> {
                 .filter(|field| field.0 == "BatchHost")
                 .last()
                 .map(|it| it.1.to_owned()),
-            het_offset: record.het_offset,
+            part: record.part,
             partition: value(summary, "Partition")?.to_owned(),
             // A pending job has a range here.
             node_count: number("NumNodes").unwrap_or(0),
@@ -99,7 +108,10 @@ pub fn read(record: &RecordText) -> Option<SlurmListing> {
 
 /// Without the lines that Slurm puts between a job's name and its owner.
 fn name(record: &RecordText) -> String {
-    let before_set = record.name.rsplit_once("HetJobIdSet=").filter(|_| record.het_offset.is_some());
+    let before_set = record
+        .name
+        .rsplit_once("HetJobIdSet=")
+        .filter(|_| matches!(record.part, Some(JobPart::Component { .. })));
     let name = before_set.map_or(record.name, |(name, _)| name);
     let name = name.rsplit_once("\n   SLUID=").map_or(name, |(name, _)| name);
     crate::text::join(name.trim_end().lines(), "\n")

@@ -44,10 +44,23 @@ impl Seal {
         }
     }
 
+    /// A batch job's comment, if it can be read exactly. It decides nothing, so it need not be sealed.
+    pub fn comment(&self, answer: &[u8], job: u64) -> Option<String> {
+        let text = String::from_utf8_lossy(answer);
+        let (_, record) = plain::after_heading(answer::skip_to(&text, &["JobId="])?, job).ok()?;
+        let own = record.split(&format!("SubmitTime={}", self.0)).nth(1).unwrap_or(record);
+        let Some((_, rest)) = own.rsplit_once("\n   StdErr=")?.0.split_once("\n   Comment=") else {
+            return Some(String::new());
+        };
+        let comment =
+            rest.rsplit_once("\n   Extra=").map_or(rest, |(comment, _)| comment).strip_suffix(' ')?;
+        (!comment.contains(char::REPLACEMENT_CHARACTER)).then(|| comment.to_owned())
+    }
+
     fn listing(&self, answer: &[u8], job: u64) -> Result<SlurmListing, ScontrolError> {
         let text = String::from_utf8_lossy(answer);
         let records = answer::skip_to(&text, &["JobId="]).ok_or_else(|| without_records(&text, job))?;
-        let (het_offset, record) = plain::after_heading(records, job)?;
+        let (part, record) = plain::after_heading(records, job)?;
         let sealed = format!("SubmitTime={}", self.0);
         let seals = records.matches(&sealed).count();
         // A wrapper around scontrol may drop the seal. One record without any imitation needs none.
@@ -61,7 +74,7 @@ impl Seal {
         let are_agreed = owners.iter().all(|&(_, owner)| owner == last_owner);
         let owner_uid = plain::uid(last_owner).filter(|_| are_agreed);
         let name = &before[..offset(before, last_key)];
-        plain::read(&RecordText { het_offset, name, owner_uid, body }).ok_or(ScontrolError::CutOff)
+        plain::read(&RecordText { part, name, owner_uid, body }).ok_or(ScontrolError::CutOff)
     }
 }
 
