@@ -42,7 +42,10 @@ fn each_layer_imports_only_those_below_it() {
 fn the_model_does_no_io() {
     let sources = Sources::read();
     for file in library_files(&sources).filter(|file| module_of(file) == "model") {
-        let code = sources.code(file).replace("sys::process::ProcessId", "").replace("sys::process::Pid", "");
+        // These are plain values.
+        let values =
+            ["sys::process::ProcessId", "sys::process::Pid", "sys::{open_files::FileId, process::Pid}"];
+        let code = values.iter().fold(sources.code(file), |code, value| code.replace(value, ""));
         for word in [
             "sys::",
             "fs::",

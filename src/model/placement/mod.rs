@@ -137,7 +137,7 @@ fn ranked_candidates(node: &Node, offers: &[Offer], criteria: &Criteria, seed: u
 /// The groups that a choice may come from: each model, each vendor's whole cards, and each vendor.
 fn families(node: &Node, candidates: &[Candidate], count: usize) -> Vec<Vec<Candidate>> {
     #[derive(PartialEq, Eq, Hash)]
-    enum Family {
+    enum Likeness {
         Model(usize),
         Cards(Vendor),
         All(Vendor),
@@ -146,8 +146,8 @@ fn families(node: &Node, candidates: &[Candidate], count: usize) -> Vec<Vec<Cand
     let mut families: Vec<Vec<Candidate>> = Vec::new();
     for &candidate in candidates {
         let Device { vendor, mig_parent, .. } = &node.devices[candidate.position];
-        let cards = mig_parent.is_none().then_some(Family::Cards(*vendor));
-        for family in [Family::Model(candidate.model), Family::All(*vendor)].into_iter().chain(cards) {
+        let cards = mig_parent.is_none().then_some(Likeness::Cards(*vendor));
+        for family in [Likeness::Model(candidate.model), Likeness::All(*vendor)].into_iter().chain(cards) {
             let number = *numbers.entry(family).or_insert(families.len());
             families.resize(numbers.len(), Vec::new());
             families[number].push(candidate);
