@@ -191,7 +191,7 @@ impl SrunStep<'_> {
                 count: request.least(),
                 models: request.typed,
                 sharing: request.sharing,
-                spares_large_cards: false,
+                spares: request.spares,
                 near: Vec::new(),
             };
             shared = placement::choose(node, &offers, &criteria, crate::sys::random()).unwrap_or(shared);
