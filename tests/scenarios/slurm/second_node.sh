@@ -23,3 +23,26 @@ for node in n1 n2; do
 done
 finish_all
 expect_clean_end
+
+# A heterogeneous job goes back whole: for held GPUs from its first component, and for a node's fault from any.
+rm "$shared"/squatter-*
+squat n2 4
+printf '%s\n' '#!/bin/sh' "srun $(per_task leader) : $(per_task component)" >"$shared/het"
+gpulock --node n1 drain 0
+job=$(submit alice -w n2 --gres=cards:1 : -w n1 --gres=cards:1 "$shared/het")
+eventually has_comment "$job+0" 'sent back \(1\) by n2'
+scancel "$job"
+finish squatter-n2 && wait
+eventually no_jobs
+rm -f "$shared"/{leader,component}-*
+job=$(submit alice -w n2 --gres=cards:1 : -w n1 --gres=cards:4 "$shared/het")
+eventually has_comment "$job+1" 'sent back \(0\) by n1: .*GPU 0: drained'
+gpulock --node n1 resume 0
+gpulock --node n1 health-check
+# Only the backfill scheduler starts such a job, and it sleeps while no job changes.
+starts_if_prodded() { scontrol update "JobId=$job+0" Name=prodded || true; started component-n1-0; }
+eventually starts_if_prodded
+expect 0,1,2,3 "$(seen component-n1-0)"
+eventually started leader-n2-0
+finish_all
+expect_clean_end
