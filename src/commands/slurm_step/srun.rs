@@ -3,6 +3,7 @@
 use crate::sys::process::{self, Process};
 use std::env::var;
 use std::net::{IpAddr, UdpSocket};
+use std::os::unix::fs::MetadataExt;
 
 /// The options of srun that never take the next word as their value.
 const SHORT_FLAGS: &str = "EHOQVXZhlsuv";
@@ -25,7 +26,13 @@ impl SrunOptions {
     pub fn of_this_step() -> Option<SrunOptions> {
         // Only an address of this machine can be bound. Nothing is sent.
         UdpSocket::bind((var("SLURM_SRUN_COMM_HOST").ok()?.parse::<IpAddr>().ok()?, 0)).ok()?;
-        let own = process::all().filter(|it| it.name == "srun" && it.real_uid() == Some(crate::sys::uid()));
+        // Asking for the owner is far cheaper than reading what a process is.
+        let uid = crate::sys::uid();
+        let is_own = |pid: &i32| std::fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == uid);
+        let own = process::numbered_entries("/proc")
+            .filter(is_own)
+            .filter_map(Process::of)
+            .filter(|it| it.name == "srun");
         let all: Vec<_> = own.filter_map(|srun| Some((options_of(&srun)?, srun))).collect();
         // The list of sockets is slow to read, and it does not matter which of several plain ones is ours.
         if all.iter().all(|(options, _)| *options == Some(SrunOptions::default())) {
