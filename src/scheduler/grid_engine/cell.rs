@@ -6,7 +6,6 @@ use crate::scheduler::{error::JobError, query::Client};
 use crate::settings::Settings;
 use crate::sys::child::{self, ChildError};
 use crate::sys::process::Process;
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::BufRead;
 use std::path::PathBuf;
@@ -16,6 +15,12 @@ pub const LARGEST_LISTING: usize = 1 << 30;
 
 pub fn is_not_an_admin_host(error: &ChildError) -> bool {
     matches!(error, ChildError::Failed { complaint, .. } if complaint.contains("admin host"))
+}
+
+/// The names of the complexes that have a value on one host.
+pub struct HostComplexes {
+    pub consumables: Vec<String>,
+    pub load_values: Vec<String>,
 }
 
 /// The way to ask qmaster.
@@ -91,16 +96,18 @@ impl Cell {
         if is_certain { Ok(Booking { amount, ..Booking::default() }) } else { Err(denial.into()) }
     }
 
-    /// The names of the consumables that jobs can book on `host`. A mere submit host may ask this.
-    pub fn consumables(&self, settings: &Settings, host: &str) -> Result<BTreeSet<String>, ChildError> {
+    /// A mere submit host may ask this.
+    pub fn complexes(&self, settings: &Settings, host: &str) -> Result<HostComplexes, ChildError> {
         let arguments = ["-F", "-q", &format!("*@{host}"), "-u", "root"];
         let listing = self.0.run(settings.qstat.as_deref(), "qstat", &arguments)?;
-        // A line is like `hc:gpu=4`. In place of the `c`, a load value has `l` and a fixed one `f`.
-        let name = |line: &str| {
-            let (source, name) = line.strip_prefix('\t')?.split_once('=')?.0.split_once(':')?;
-            source.ends_with(['c', 'l', 'L']).then(|| name.to_owned())
+        let listing = String::from_utf8_lossy(&listing);
+        // A line is like `hc:gpu=4`, where the second letter says which kind of value prevails.
+        let names = |kind: char| {
+            let entries =
+                listing.lines().filter_map(|it| it.strip_prefix('\t')?.split_once('=')?.0.split_once(':'));
+            entries.filter(|(source, _)| source.ends_with(kind)).map(|(_, name)| name.to_owned()).collect()
         };
-        Ok(String::from_utf8_lossy(&listing).lines().filter_map(name).collect())
+        Ok(HostComplexes { consumables: names('c'), load_values: names('l') })
     }
 
     pub fn qconf(&self, settings: &Settings, arguments: &[&str]) -> Result<Vec<u8>, ChildError> {

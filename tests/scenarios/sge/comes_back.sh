@@ -30,7 +30,7 @@ as-user alice mkdir doomed
 takes_all homeless -wd ~alice/doomed
 rm -r ~alice/doomed
 finish homeless
-eventually prints '' held
+eventually is_silent held
 expect 4 "$(find /run/gpulock -name record | wc -l)"
 qdel "$job" || true
 
@@ -52,7 +52,7 @@ echo 11111111-2222-3333-4444-555555555555 >"$shared/boot_id"
 mount --bind "$shared/boot_id" /proc/sys/kernel/random/boot_id
 expect "$(seen next)" "$(held)"
 find /run/gpulock -name record -exec touch -d 2001-01-01 {} +
-expect '' "$(held)"
+expect_silence held
 qconf -mattr exechost complex_values gpu=5 node1
 takes_all rebooted
 finish next && finish rebooted

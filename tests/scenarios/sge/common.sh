@@ -29,7 +29,7 @@ start() { submit alice -N "$1" "${@:2}" -b y "$shared/hold" "$1"; }
 state() { qstat -u '*' | awk -v job="$1" '$1 == job {print $5}'; }
 output() { cat "$SGE_CLUSTER_DIR"/home/*/*.o"$1"; }
 has_said() { output "$1" | grep -qE "$2"; }
-no_jobs() { local jobs && jobs=$(qstat -u '*') && [[ -z $jobs ]]; }
+no_jobs() { is_silent qstat -u '*'; }
 spool() { echo "$SGE_CLUSTER_DIR/spool/execd/node1/active_jobs/$1.1"; }
 
 # reasons JOB: why `qstat -j` says that it was refused, a line for each time.
@@ -37,11 +37,9 @@ reasons() { qstat -j "$1" | sed -n 's/^\(error reason.\{8\}\)\?.*\(gpulock on \)
 has_reason() { reasons "$1" | grep -E "$2"; }
 
 # A failure in an argument goes unnoticed, and one in an assignment does not.
-expect_open_queues() {
-    local queues
-    queues=$(qstat -f -qs E -u nobody)
-    expect '' "$queues"
-}
+is_silent() { local text && text=$("$@") && [[ -z $text ]]; }
+expect_silence() { is_silent "$@" || fail "failed, or printed something: $*"; }
+expect_open_queues() { expect_silence qstat -f -qs E -u nobody; }
 
 # expect_nothing_held HOST
 expect_nothing_held() {
@@ -56,9 +54,11 @@ expect_clean_end() {
     expect_open_queues
 }
 
+# install_sensor [OTHER_SENSOR]
+# shellcheck disable=SC2120  # the argument is optional
 install_sensor() {
     ln -sf gpulock "$GPULOCK-load-sensor"
-    echo "load_sensor $GPULOCK-load-sensor" >"$shared/node1"
+    echo "load_sensor ${1:+$1,}$GPULOCK-load-sensor" >"$shared/node1"
     qconf -Aconf "$shared/node1" 2>/dev/null
     restart-execd
 }

@@ -9,7 +9,8 @@ job=$(start plain)
 expect unset "$(seen plain)"
 finish plain
 expect_clean_end
-expect '0 ' "$(queries) $(output "$job")"
+expect 0 "$(queries)"
+expect_silence output "$job"
 
 # A missing driver stops only the job that booked a GPU.
 configure 'nvml_library = "/missing/libnvidia-ml.so.1"' 'job_wait = "1s"'
@@ -68,4 +69,4 @@ start wrapped -l gpu=1 >/dev/null
 expect 0 "$(seen wrapped)"
 finish wrapped
 expect_clean_end
-expect '' "$(find /run/gpulock -name record)"
+expect_silence find /run/gpulock -name record

@@ -16,7 +16,7 @@ for client in qlogin qrsh; do
     expect 1 "$(count "$(seen $client)")"
 done
 expect_apart "$(seen remote)" "$(seen qlogin)" "$(seen qrsh)"
-expect '' "$(as-user bob "$GPULOCK" env)"
+expect_silence as-user bob "$GPULOCK" env
 finish remote && finish qlogin && finish qrsh
 expect_clean_end
 wait

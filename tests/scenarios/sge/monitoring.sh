@@ -35,7 +35,7 @@ expect "0:$job 2:$job 3:$job" "$(cd /run/dcgm && grep . -- * | paste -sd' ')"
 expect_match "gpulock_hold_ratio\{gpu=\"2\",[^}]*job_id=\"$job\",user=\"alice\"" "$(gpulock status --prometheus)"
 finish accounted
 expect_clean_end
-expect '' "$(ls /run/dcgm)"
+expect_silence ls /run/dcgm
 eventually test -s /var/log/gpulock/usage.jsonl
 expect_match "\"job\":$job,\"queue\":\"all.q\",\"name\":\"accounted\",\"user\":\"alice\".*\"energy_joules\":[0-9.]*[1-9].*\"ended\":\"epilog\"" \
     "$(</var/log/gpulock/usage.jsonl)"

@@ -38,7 +38,7 @@ for hook in prolog epilog; do set_queue $hook NONE; done
 install_shepherd
 try gpu=1,{h_vmem=8M,h_vmem=16M,h_data=1M} gpu=2,gpu_type='?1*' gpu=1.5
 eventually reported gpu=4 gpu_a100=2
-expect '' "$(sed -n '/load sensor/p' "$shared/syslog")"
+expect_silence sed -n '/load sensor/p' "$shared/syslog"
 start after -l gpu=4 >/dev/null
 expect 0,1,2,3 "$(seen after)"
 finish after

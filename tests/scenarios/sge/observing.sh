@@ -33,8 +33,8 @@ expect_nothing_held node1
 reported 'gpu=[0-9]+' && fail "the sensor reports"
 finish first && finish second
 expect_clean_end
-said=$(output "$first" && output "$second")
-expect '' "$said"
+expect_silence output "$first"
+expect_silence output "$second"
 expect_match "observing: granted job=$first .*gpus=0,1.*observing: refused job=$second .*held by alice's job $first" \
     "$(<"$shared/syslog")"
 eventually grep "observing: ended job=$first" "$shared/syslog"

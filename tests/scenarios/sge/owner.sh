@@ -57,4 +57,4 @@ expect "$taken" "$(held)"
 restart-execd
 expect "$taken" "$(held)"
 finish victim
-eventually prints '' held
+eventually is_silent held

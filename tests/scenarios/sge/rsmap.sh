@@ -23,7 +23,7 @@ done
 
 set_host node1 'gpu=2(1 3)' && set_host node2 'gpu=2(0 2)'
 gets_on_both '2 2' parallel -pe mpi 4 -l gpu=1
-expect '1,3 0,2' "$(seen parallel) $(seen parallel-node2)"
+expect '1,3 0,2' "$(seen parallel SGE_GPU) $(seen parallel-node2 SGE_GPU)"
 
 # The job waits for its own card, although others are free, and is listed as a requeued job meanwhile.
 set_host node1 'gpu=1(2)'
@@ -41,7 +41,7 @@ set_host node1 'gpu=4(0 0 1 1)'
 for name in a b c d; do
     job=$(start_here $name -l gpu=1)
     expect "$(picked $name)" "$(seen $name)"
-    expect '' "$(output "$job")"
+    expect_silence output "$job"
 done
 expect 0,1 "$(held)"
 finish a

@@ -4,8 +4,11 @@
 two_models
 install_hooks
 listen_to_syslog
-install_sensor
-eventually reported gpu=4 gpu_a100=2 gpu_t4=2
+# Another sensor's values are left alone.
+set_complex 'gpu_temp0 gpu_temp0 INT >= YES NO 0 0'
+printf '%s\n' '#!/bin/sh' 'while read -r _; do printf "begin\nnode1:gpu_temp0:61\nend\n"; done' | install /dev/stdin "$shared/other"
+install_sensor "$shared/other"
+eventually reported gpu=4 gpu_a100=2 gpu_t4=2 gpu_temp0=61
 
 # says VALUES: a report that is made now, and not one that qmaster still has.
 says() { expect "begin $* end" "$(echo | gpulock load-sensor | sed 's/^node1://; s/:/=/' | paste -sd' ')"; }

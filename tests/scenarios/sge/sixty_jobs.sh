@@ -11,4 +11,4 @@ for ((job = 0; job < 60; job++)); do
 done
 expect_clean_end
 expect_witnesses 60
-expect '' "$(ls /run/gpulock)"
+expect_silence ls /run/gpulock

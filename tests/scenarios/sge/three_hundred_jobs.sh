@@ -1,10 +1,11 @@
 #!/bin/bash
 # 300 mixed jobs on a node with two models, while a GPU fails and recovers and the settings are broken and mended.
+# With the argument `shepherd`, under gpulock-shepherd in place of the queue's hooks.
 . "$(dirname "$0")/common.sh"
 two_models
 settings=("nvml_library = '$library'" "qstat = '$(counting "$(command -v qstat)")'")
 configure "${settings[@]}"
-install_hooks
+"install_${1:-hooks}"
 listen_to_syslog
 install_sensor
 eventually reported gpu=4
