@@ -1,5 +1,5 @@
 #!/bin/bash
-# short_tasks.sh [sensor]: counts the two-second tasks that start in 130 s, at the stock report interval.
+# short_tasks.sh [sensor]: counts the 3.5 s tasks that start in 130 s, at the stock report interval.
 . "$(dirname "$0")/common.sh"
 configure 'simulate = 4'
 install_hooks
@@ -11,7 +11,7 @@ if [[ ${1-} == sensor ]]; then
 else
     restart-execd
 fi
-printf '%s\n' '#!/bin/sh' "touch $shared/\$SGE_TASK_ID.started" 'sleep 2' >"$shared/task"
+printf '%s\n' '#!/bin/sh' "touch $shared/\$SGE_TASK_ID.started" 'sleep 3.5' >"$shared/task"
 submit alice -t 1-999 -l gpu=1 "$shared/task" >/dev/null
 sleep 130
 echo "${1:-no sensor}: $(find "$shared" -name '*.started' | wc -l) tasks"
