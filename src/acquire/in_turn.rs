@@ -4,7 +4,7 @@ use super::in_line::{Answer, InLine};
 use super::wait_reason::WaitReason;
 use super::{AcquireError, Grant, NewHold, device_source, shortage};
 use crate::device::{Known, Source};
-use crate::model::{node::Node, request::Request, variables::Variables};
+use crate::model::{node::Node, record::Holder, request::Request, variables::Variables};
 use crate::pool::{Side, error::PoolError, hold::Hold, queue::TICK, watch::Watch};
 use crate::settings::Settings;
 use crate::sys::{process::Liveness, wait};
@@ -66,7 +66,10 @@ pub fn take(
             notice.show(request, is_news, &mut explain);
         }
         was_woken = line.sleep(&watch, deadline);
-        if !was_woken && new.holder.process().is_some_and(|it| it.liveness() == Liveness::Dead) {
+        // A command is this very process, and thousands may wait, so they do not check.
+        if !was_woken
+            && matches!(&new.holder, Holder::Shell { process, .. } if process.liveness() == Liveness::Dead)
+        {
             return Err(AcquireError::Impossible(format!("{} ended while it waited", new.holder)));
         }
     }

@@ -222,7 +222,7 @@ impl Place {
             count += rounds;
             for (uid, backlog) in Backlog::each(front, |uid| uid != sys::uid() && position(uid).is_some())? {
                 let turns = rounds + usize::from(position(uid) < Some(own_position));
-                count += backlog.folder.names(None)?.len().min(turns);
+                count += backlog.folder.count_up_to(turns);
             }
         }
         Ok((ahead, count))

@@ -101,6 +101,16 @@ impl TicketFolder {
         Ok(names)
     }
 
+    /// How many names it has, but at most `limit`.
+    pub fn count_up_to(&self, limit: usize) -> usize {
+        let mut count = 0;
+        let _ = self.dir.each_name(|_| {
+            count += 1;
+            count < limit
+        });
+        count.min(limit)
+    }
+
     pub fn ticket(&self, name: &str) -> Option<Ticket> {
         parse(name, self.is_front)
     }
