@@ -91,7 +91,8 @@ impl<'a> InLine<'a> {
         let outlook = self.place.look(turn, false)?;
         // At the front, it has to know whether it is limited, since then it must block nobody.
         let may_be_limited = self.applicant.settings.max_gpus_per_user.is_some();
-        if outlook.could_pass || (!outlook.is_behind_own && (outlook.turn.has_come() || may_be_limited)) {
+        let may_start = !outlook.is_behind_own && (outlook.turn.has_come() || may_be_limited);
+        if may_start || outlook.could_pass || outlook.must_step_back {
             return Ok(None);
         }
         self.set_stalled(outlook.is_stalled);
@@ -140,6 +141,10 @@ impl<'a> InLine<'a> {
         }
         let turn = self.turn.insert(self.turn_of(node, survey)).clone();
         let mut outlook = self.place.look(&turn, true)?;
+        if outlook.must_step_back {
+            self.place.step_back(&turn.ticket)?;
+            outlook = self.place.look(&turn, true)?;
+        }
         let is_limited = fairness::is_limited(survey, &turn, &outlook.ahead);
         if !is_limited && let Some(record) = fairness::take_or_pass(survey, &turn, &outlook)? {
             return Ok(Some(record));

@@ -64,6 +64,9 @@ pub struct Outlook {
     pub could_pass: bool,
     /// Whether it yields to a stalled waiter. Then it needs at least as much, and so is stalled too.
     pub is_stalled: bool,
+    /// Whether it came to the front past an earlier request of its user that seemed stopped, and is not.
+    /// On an overloaded machine a user would otherwise gain turns.
+    pub must_step_back: bool,
     /// Those before it at the front, in order. Empty unless it may take or pass.
     pub ahead: Vec<Waiter>,
     /// The nearest tickets in its way.
@@ -143,6 +146,7 @@ impl Place {
             turn: turn.clone(),
             is_behind_own: !own_before.is_empty(),
             could_pass: false,
+            must_step_back: false,
             is_stalled: own_before.iter().any(|it| it.waiter.state == WaiterState::Stalled),
             ahead: Vec::new(),
             watch: Watch::default(),
@@ -154,6 +158,9 @@ impl Place {
             return Ok(outlook);
         };
         let (names, ahead): (Vec<_>, Vec<_>) = self.ahead_at_the_front(turn, has_mutex)?.into_iter().unzip();
+        if self.front_since.is_some() && ahead.iter().any(|it| turn.stays_behind(it)) {
+            outlook.must_step_back = !Predecessors::search(front, None, None, turn)?.tickets.is_empty();
+        }
         for (name, waiter) in names.iter().zip(&ahead).rev() {
             let had_come = outlook.turn.has_come();
             if (outlook.turn.yield_to(waiter) && had_come) || turn.is_limited_with(waiter) {
@@ -167,6 +174,18 @@ impl Place {
         outlook.could_pass =
             is_first_short && (!outlook.is_behind_own || is_own_at_front) && turn.could_pass(&ahead);
         Ok(Outlook { ahead, ..outlook })
+    }
+
+    /// Returns from the front to its user's backlog. For the holder of the pool's mutex.
+    pub fn step_back(&mut self, ticket: &Ticket) -> dir::Result<()> {
+        let (Some(front), Some(own)) = (&self.front, &mut self.own) else { return Ok(()) };
+        let backlog = Backlog::own_or_new(front)?;
+        // If the last waiter has just removed the folder, the next look tries again.
+        if optional(own.move_to(backlog.folder.clone(), ticket))?.is_some() {
+            (self.backlog, self.front_since, self.predecessors) =
+                (Some(backlog), None, Predecessors::default());
+        }
+        Ok(())
     }
 
     fn advance(&mut self, turn: &Turn) -> dir::Result<()> {

@@ -1,6 +1,7 @@
 //! Turns between users, the limit for each, and passing a large request.
 
 use crate::support::{ALICE, BOB, Running, Sandbox, Start, lacks, wait_until};
+use nix::sys::signal::Signal;
 
 const CAROL: u32 = 20003;
 const SHORT: &str = "--max-time 10m";
@@ -79,6 +80,25 @@ fn users_take_turns_in_the_order_that_status_and_their_messages_give() {
         wait_until(|| {
             node.sh("find lock/pool/queue -maxdepth 1 -type p").finish().out.lines().count() == users_left
         });
+    }
+}
+
+#[test]
+fn a_user_gains_no_turn_from_a_request_that_was_stopped_for_a_while() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(1);
+    let mut holder = hold_as(&node, ALICE, "");
+    let [first, second, third] = [(); 3].map(|()| queue_up(&node, ALICE, "").0);
+    first.signal(Signal::SIGSTOP);
+    wait_until(|| node.sh("ls lock/pool/queue").finish().out.contains(&format!(".{}.", second.pid())));
+    first.signal(Signal::SIGCONT);
+    let in_turn = [first, queue_up(&node, BOB, "").0, second, third];
+    wait_until(|| node.waiting() == in_turn.each_ref().map(|it| i64::from(it.pid())));
+    for waiter in in_turn {
+        std::mem::replace(&mut holder, waiter).finish();
+        assert_eq!(holder.line(), "0");
     }
 }
 
