@@ -30,10 +30,11 @@ fn a_card_can_be_filled_to_its_last_mib() {
 
 #[test]
 fn min_memory_takes_the_smallest_card_that_suffices() {
-    let node = Sandbox::with_cards(&[80, 8, 48, 80, 24, 80]);
-    let holders = [(); 3].map(|()| node.hold("--min-memory 10G"));
-    assert_eq!([&holders[0].1, &holders[1].1], ["4", "2"]);
-    assert!(["0", "3", "5"].contains(&holders[2].1.as_str()));
+    let sizes = [80, 8, 48, 24, 48, 24, 24];
+    let node = Sandbox::with_cards(&sizes);
+    let holders = [(); 6].map(|()| node.hold("--min-memory 10G"));
+    let taken = holders.each_ref().map(|(_, card)| sizes[card.parse::<usize>().unwrap()]);
+    assert_eq!(taken, [24, 24, 24, 48, 48, 80]);
 }
 
 #[test]
