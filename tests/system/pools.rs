@@ -95,3 +95,22 @@ fn nobody_gives_up_on_a_mutex_that_keeps_changing_hands() {
         assert_eq!(run.line(), "0");
     }
 }
+
+#[test]
+#[ignore = "starts thousands of processes"]
+fn none_of_a_crowd_fails() {
+    let fitting = "seq 1000 | xargs -P 0 -I {} $G run --no-wait --share 1/1000 sleep 20";
+    let waiting =
+        "seq 5000 | xargs -P 0 -I {} $G run true 2>&1 | grep -v 'waiting for'; test ${PIPESTATUS[1]} = 0";
+    for crowd in [fitting, waiting] {
+        let node = Sandbox::new(1);
+        // So that all of the second crowd wait at once.
+        let gate = (crowd == waiting).then(|| node.hold("").0);
+        let mut running = node.program("bash").args(["-c", crowd]).start();
+        if gate.is_some() {
+            wait_until(|| node.sh("find lock/pool/queue -type p | wc -l").finish().ok() == "5000");
+        }
+        drop(gate);
+        assert_eq!(running.wait(), 0, "{:?}", running.finish());
+    }
+}
