@@ -5,6 +5,8 @@
 . "$(dirname "$0")/common.sh"
 . "$(dirname "$0")/../doctor.sh"
 package=$1
+# The rig has no systemd.
+systemctl() { restart-slurmctld && restart-slurmd n1; }
 
 case $package in
     *.deb)
