@@ -14,10 +14,11 @@ type Failures = BTreeMap<&'static str, String>;
 
 /// Booting is slow, so the scenarios of one module share a machine. The first test to start runs them all.
 macro_rules! one_machine {
-    ($module:ident, [$($name:ident),* $(,)?]) => {
+    ($module:ident, [$($name:ident),* $(,)?] $(, $kernel_argument:literal)*) => {
         mod $module {
             use super::*;
-            static FAILURES: LazyLock<Failures> = LazyLock::new(|| run_machine(&[$(stringify!($name)),*]));
+            static FAILURES: LazyLock<Failures> =
+                LazyLock::new(|| run_machine(&[$(stringify!($name)),*], &[$($kernel_argument),*]));
             $(#[test] fn $name() { check(&FAILURES, stringify!($name)) })*
         }
     };
@@ -25,6 +26,20 @@ macro_rules! one_machine {
 
 one_machine!(kernel, [hidepid, proc_subset, tmpfiles, podman, reboot]);
 one_machine!(slurm, [constrained, constrained_without_prolog, autodetect, dead_mount]);
+one_machine!(cgroup_v2, [confined, confined_cases, scopes]);
+one_machine!(
+    cgroup_v1,
+    [confined, confined_cases, scopes],
+    "systemd.unified_cgroup_hierarchy=0",
+    "systemd.legacy_systemd_cgroup_controller=1",
+    "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
+);
+
+#[test]
+#[ignore = "compares times"]
+fn confinement_cost() {
+    assert_eq!(run_machine(&["confinement_cost"], &[]), Failures::new());
+}
 
 fn check(failures: &LazyLock<Failures>, scenario: &str) {
     if !lacks(&["root", "cc", "strip", &cached("vm")])
@@ -34,11 +49,12 @@ fn check(failures: &LazyLock<Failures>, scenario: &str) {
     }
 }
 
-fn run_machine(scenarios: &[&'static str]) -> Failures {
+fn run_machine(scenarios: &[&'static str], kernel_arguments: &[&str]) -> Failures {
     let folder = tempfile::Builder::new().prefix("gl-vm").tempdir().unwrap();
     furnish(folder.path());
     std::fs::write(folder.path().join("list"), scenarios.join("\n")).unwrap();
     let mut machine = Command::new(format!("{PROJECT}/scripts/rigs/vm"));
+    machine.args(kernel_arguments.iter().flat_map(|argument| ["-k", argument]));
     machine.args(["-t", MACHINE_SECONDS, &cached("vm")]).arg(folder.path()).arg("scenarios/vm/each");
     let complaints = String::from_utf8_lossy(&machine.output().unwrap().stderr).into_owned();
     let read = |name: &str| {
@@ -59,6 +75,7 @@ fn furnish(folder: &Path) {
         .args(["-r", "tests/scenarios", "scripts/rigs", "packaging/tmpfiles.conf"])
         .arg(folder));
     run(Command::new("cp").arg("tests/captures/slurm/22.05/named-both.txt").arg(folder.join("job.txt")));
+    run(Command::new("cp").args(["-r", "tests/captures/open-cluster-scheduler"]).arg(folder.join("ocs")));
     let mut double = Command::new(format!("{PROJECT}/tests/nvml/install"));
     run(double.arg(folder.join("double")).arg("mixed").stdout(std::process::Stdio::null()));
 }

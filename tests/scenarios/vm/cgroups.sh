@@ -8,6 +8,8 @@ for minor in 0 1 2 3; do [[ -e /dev/nvidia$minor ]] || mknod -m 666 /dev/nvidia$
 
 is_v1() { [[ -e /sys/fs/cgroup/devices ]]; }
 job_cgroups() { find /sys/fs/cgroup -name 'gpulock-*' -o -name 'ocs.*.scope'; }
+# A scenario that failed has had its hooks killed with its jobs.
+job_cgroups | xargs -r rmdir
 
 # opens NAME: the files that the job `tries NAME` can open now.
 opens() {
