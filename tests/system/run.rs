@@ -204,8 +204,15 @@ fn holders_in_other_pid_namespaces_count_until_they_are_seen_to_end() {
     }
 
     // Another container cannot tell that a shell has ended, so it is told how to end the hold.
-    let end_without_epilog = || _ = contained(r#"sh -c 'eval "$($G prolog --gpus 1)"'"#).finish().ok();
-    end_without_epilog();
+    let end_without_epilog = || {
+        let shell = contained(r#"sh -c 'eval "$($G prolog --gpus 1)"; echo; cat'"#).start();
+        shell.line();
+        // Kept open, or a later container would get the namespace's number, and could then tell.
+        let namespace = std::fs::File::open(format!("/proc/{}/ns/pid_for_children", shell.pid())).unwrap();
+        shell.finish().ok();
+        namespace
+    };
+    let _first = end_without_epilog();
     let refused = contained("$G run --no-wait true").finish();
     refused.fails(75, "if it has ended, run: gpulock release ");
     let id = &refused.err.split_once("gpulock release ").unwrap().1[..12];
@@ -213,7 +220,7 @@ fn holders_in_other_pid_namespaces_count_until_they_are_seen_to_end() {
     assert_eq!(node.states(), "free");
 
     // The machine's first namespace sees every process, and so can tell.
-    end_without_epilog();
+    let _second = end_without_epilog();
     assert_eq!(node.states(), if is_in_the_first_pid_namespace() { "free" } else { "held" });
 }
 
