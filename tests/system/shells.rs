@@ -164,3 +164,18 @@ fn as_root_prolog_takes_no_setting_from_the_environment() {
     prolog().user(ALICE).finish().ok();
     prolog().finish().fails(1, "this node has 2 GPUs");
 }
+
+#[test]
+fn a_go_between_that_has_ended_but_is_not_reaped_counts_as_gone() {
+    let node = Sandbox::new(2);
+    // Its parent is stopped, and so cannot reap it.
+    node.write(
+        "go-between",
+        r#"x=$($G prolog --gpus 2); until grep -q stopped /proc/$PPID/status; do :; done; echo "$x""#,
+    );
+    let script = r#"eval "$(sh -c 'sh go-between & exec >/dev/null 2>&1; kill -STOP $$' &)"
+        echo "$CUDA_VISIBLE_DEVICES"; cat"#;
+    let shell = node.sh(script).start();
+    assert_eq!(shell.line(), "0,1");
+    assert_eq!(node.status()["devices"][0]["holds"][0]["pid"], shell.pid());
+}

@@ -95,13 +95,14 @@ impl Script {
         self.line("false")
     }
 
-    /// Makes the evaluating shell run `command` and evaluate its output, if `pid` has ended by then.
+    /// Makes the evaluating shell run `command` and evaluate its output, if `pid` was only a go-between.
+    /// That has closed its output by then, though it may not have ended or been reaped yet.
     pub fn repeat_if_gone(&mut self, pid: Pid, command: &[String]) -> &mut Script {
         let command = join(command.iter().map(|word| self.dialect.quote(word)), " ");
         self.line(&match self.dialect {
-            Dialect::Csh => format!("if ( ! -d /proc/{pid} ) eval \"`{command}`\""),
-            Dialect::Fish => format!("test -d /proc/{pid}; or {command} | source"),
-            _ => format!("[ -d /proc/{pid} ] || eval \"$({command})\""),
+            Dialect::Csh => format!("if ( ! -e /proc/{pid}/fd/1 ) eval \"`{command}`\""),
+            Dialect::Fish => format!("test -e /proc/{pid}/fd/1; or {command} | source"),
+            _ => format!("[ -e /proc/{pid}/fd/1 ] || eval \"$({command})\""),
         })
     }
 }

@@ -47,9 +47,10 @@ impl Shell {
             candidates().find(|it| pipe.is_open_in(it.pid, Access::Read, |name| name.is_relative()))
         });
         match reader.or_else(|| candidates().next()) {
-            Some(process) => {
-                Some(Shell { may_be_a_go_between: is_captured(&process), ..Shell::of(&process) })
-            }
+            Some(process) => Some(Shell {
+                may_be_a_go_between: is_captured(&process) || is_csh_under_csh(&process),
+                ..Shell::of(&process)
+            }),
             None => Shell::with_pid(nix::unistd::getppid().as_raw()),
         }
     }
@@ -87,6 +88,12 @@ fn is_captured(process: &Process) -> bool {
             FileId::of_descriptor(shell.pid, 1).is_some_and(|own| own != FileId::of(&output))
                 || is_ksh(&shell)
         })
+}
+
+/// It may be a fork that is about to become the last program of a pipeline, and has yet to move its streams.
+fn is_csh_under_csh(process: &Process) -> bool {
+    let is_csh = |it: &Process| Dialect::of_shell(&it.name).or_else(|| dialect(it)) == Some(Dialect::Csh);
+    is_csh(process) && Process::of(process.parent).is_some_and(|parent| is_csh(&parent))
 }
 
 /// ksh captures without a subshell, by pointing its own output at the file.

@@ -3,7 +3,7 @@
 use super::dialect::Script;
 use crate::commands::take::inherited_variables;
 use crate::model::variables::{self, HOLD, MANAGED, Variables};
-use crate::sys::process::{self, Pid};
+use crate::sys::process::{Pid, ProcessId};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 const NAME: &str = "GPULOCK_SAVED";
@@ -26,7 +26,7 @@ impl Saved {
         let pairs = parts
             .filter_map(|part| part.split_once('/'))
             .map(|(name, value)| (name.to_owned(), decode(value)));
-        let is_ours = saver == shell || !process::exists(saver);
+        let is_ours = saver == shell || has_closed_its_output(saver);
         (is_current && is_ours).then(|| Saved { shell, earlier: pairs.collect() })
     }
 
@@ -52,6 +52,12 @@ impl Saved {
         }
         script.unset(NAME);
     }
+}
+
+fn has_closed_its_output(shell: Pid) -> bool {
+    let output = std::fs::symlink_metadata(format!("/proc/{shell}/fd/1"));
+    let is_ending = || ProcessId::of(shell).is_none_or(|it| it.is_ending());
+    output.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound || is_ending())
 }
 
 fn encode(text: &str) -> impl std::fmt::Display {
