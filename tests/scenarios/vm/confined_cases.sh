@@ -28,6 +28,8 @@ confine 'simulate = "/srv/mig.json"' 'exclude = ["MIG-1"]'
 try alice mig '-l gpu=1' nvidia{0,1} nvidia-caps/nvidia-cap{2,12,13,21,22,23}
 expect "$(echo nvidia1 nvidia-caps/nvidia-cap{2,21,22})" "$(opens mig)"
 end_jobs mig
+# A rootless container cannot mount /proc while a part of it is covered.
+umount /proc/driver /proc/devices
 
 echo "A job without GPUs is confined even if its prolog fails"
 confine 'simulate = 4' 'qstat = "false"'
