@@ -171,7 +171,7 @@ fn a_go_between_that_has_ended_but_is_not_reaped_counts_as_gone() {
     // Its parent is stopped, and so cannot reap it.
     node.write(
         "go-between",
-        r#"x=$($G prolog --gpus 2); until grep -q stopped /proc/$PPID/status; do :; done; echo "$x""#,
+        r#"until grep -q stopped /proc/$PPID/status; do :; done; x=$($G prolog --gpus 2); echo "$x""#,
     );
     let script = r#"eval "$(sh -c 'sh go-between & exec >/dev/null 2>&1; kill -STOP $$' &)"
         echo "$CUDA_VISIBLE_DEVICES"; cat"#;
