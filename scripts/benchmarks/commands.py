@@ -1,7 +1,7 @@
 """What each command adds when it does not have to wait."""
 
-import os
 import statistics
+import subprocess
 
 from .bench import FLOCK, TASK_SPOOLER, TRUE, Bench, Holders, case
 from .timing import Case, compare, medians, table
@@ -33,7 +33,9 @@ def run(bench: Bench) -> None:
 
 def sizes(bench: Bench) -> None:
     def row(name: str, gpulock: list[str]) -> list[object]:
-        pid = f"--pid {os.getpid()}"
+        # A hold of this process would confine every command that it starts.
+        shell = subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE)
+        pid = f"--pid {shell.pid}"
         prolog, epilog = case(gpulock, f"prolog --gpus 1 --share 1/16 {pid}"), case(gpulock, f"epilog {pid}")
         cases = {
             "flock": case(FLOCK, "/bin/true"),
@@ -42,7 +44,8 @@ def sizes(bench: Bench) -> None:
             "epilog": Case(epilog.words, before=[prolog]),
             "status": case(gpulock, "status --json"),
         }
-        return [name, *medians(cases, 150).values()]
+        with shell:
+            return [name, *medians(cases, 150).values()]
 
     nodes = {
         "1 GPU": bench.driver("nvswitch", "node cards 1"),
