@@ -144,7 +144,8 @@ def replay(week: list[Submission], queues: dict[str, Queue], at_a_time: int, fol
         it, queue = week[number], queues[name]
         seconds = " ".join(f"{hours * SECONDS_PER_HOUR:.4f}" for hours in it.runs)
         command = f"{queue.prefix(it)} {job} {logs[name]} {number}"
-        script = f"echo {seconds} | xargs -n 1 -P {at_a_time} {command}" if it.kind == "sweep" else f"exec {command} {seconds}"
+        # `exit` keeps the shell there to reap the command at once, as a user's does.
+        script = f"echo {seconds} | xargs -n 1 -P {at_a_time} {command}" if it.kind == "sweep" else f"{command} {seconds}; exit"
         words = ["/usr/bin/setpriv", f"--reuid={it.user}", f"--regid={it.user}", "--clear-groups", "sh", "-c", script]
         time.sleep(max(0, due - time.time()))
         submitted[name, number] = time.time()
