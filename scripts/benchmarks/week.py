@@ -165,17 +165,18 @@ def replay(week: list[Submission], queues: dict[str, Queue], at_a_time: int, fol
 
 
 def idle_while_work_waits(runs: list[Run]) -> float:
-    """GPU-hours. A small job leaves the rest of its GPU idle, and all runs of a sweep wait from its submission."""
-    changes = [
-        change
-        for it in runs
-        for change in ((it.submitted, 1, 0), (it.start, -1, it.submission.gb), (it.end, 0, -it.submission.gb))
-    ]
-    idle, before, waiting, used_gb = 0.0, 0.0, 0, 0
-    for hour, more_waiting, more_gb in sorted(changes):
-        if waiting:
-            idle += (hour - before) * max(0, GPUS - used_gb / GPU_GB)
-        before, waiting, used_gb = hour, waiting + more_waiting, used_gb + more_gb
+    """GPU-hours, of no more GPUs than the waiting work asks for.
+
+    A small job leaves the rest of its GPU idle, and all runs of a sweep wait from its submission.
+    """
+    changes = []
+    for it in runs:
+        gb = it.submission.gb
+        changes += [(it.submitted, gb, 0), (it.start, -gb, gb), (it.end, 0, -gb)]
+    idle, before, wanted_gb, used_gb = 0.0, 0.0, 0, 0
+    for hour, more_wanted, more_used in sorted(changes):
+        idle += (hour - before) * max(0, min(wanted_gb, GPUS * GPU_GB - used_gb)) / GPU_GB
+        before, wanted_gb, used_gb = hour, wanted_gb + more_wanted, used_gb + more_used
     return idle
 
 
@@ -201,6 +202,11 @@ def compare(bench: Bench, first_release: Path | None) -> None:
     outputs = folder / "outputs"
     outputs.mkdir(parents=True)
     outputs.chmod(0o1777)
+    # For a user that this file lacks, each waiter would run getent, which costs minutes of the shrunk week.
+    passwd = folder / "passwd"
+    passwd.write_text(Path("/etc/passwd").read_text() + "".join(f"lab{it}:x:{it}:{it}::/:/bin/sh\n" for it in USERS))
+    passwd.chmod(0o644)
+    subprocess.run(["mount", "--bind", passwd, "/etc/passwd"], check=True)
     old_program = first_release and shutil.copy(first_release / "gpulock", folder / "gpulock")
     for at_a_time, habit in ((GPUS, f"sweeps through `xargs -P {GPUS}`"), (0, "sweeps queued all at once")):
         for seed in SEEDS:
@@ -216,3 +222,4 @@ def compare(bench: Bench, first_release: Path | None) -> None:
             work = sum(sum(it.runs) * it.gb / GPU_GB for it in week)
             rows: list[list[object]] = [[name, *it.values()] for name, it in results.items()]
             table(f"A lab's week of {work:.0f} GPU-hours, seed {seed}, {habit}", ["", *results["this version"]], rows)
+    subprocess.run(["umount", "/etc/passwd"], check=True)
