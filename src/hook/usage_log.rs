@@ -117,9 +117,9 @@ fn append(path: &Path, entry: &Entry) -> std::io::Result<()> {
     let mut log =
         open().or_else(|_| path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| open()))?;
     // A line that a full disk cut short must not swallow this one.
-    let mut last = [b'\n'];
+    let mut last = *b"\n";
     log.read_at(&mut last, log.metadata()?.len().saturating_sub(1))?;
-    let mut line = if last == [b'\n'] { Vec::new() } else { vec![b'\n'] };
+    let mut line = if last == *b"\n" { Vec::new() } else { vec![b'\n'] };
     serde_json::to_writer(&mut line, entry)?;
     line.push(b'\n');
     log.write_all(&line)

@@ -128,7 +128,7 @@ fn a_line_cut_off_anywhere_is_skipped_and_named() {
     let whole = line(json!({"job": 1, "name": "größe"}));
     let mut log = VERSION_1.as_bytes().to_vec();
     for length in 1..whole.len() - 1 {
-        log.extend(whole.bytes().take(length).chain([b'\n']));
+        log.extend(whole.bytes().take(length).chain(*b"\n"));
     }
     log.extend(b"\0\0\0\n");
     let node = with_log("");
