@@ -10,6 +10,7 @@ mod mps;
 mod nvidia;
 mod nvlink;
 mod occupancy;
+mod parallel;
 mod processes;
 mod reader;
 mod samples;
@@ -160,11 +161,15 @@ fn joined(nvidia: Node, amd: Node) -> Node {
 /// A symmetric table, asking for each pair once.
 fn table(size: usize, score: impl Fn(usize, usize) -> u16) -> Vec<Vec<u16>> {
     let mut links = vec![vec![0; size]; size];
-    for (a, b) in (0..size).flat_map(|b| (0..b).map(move |a| (a, b))) {
+    for (a, b) in pairs(size) {
         links[a][b] = score(a, b);
         links[b][a] = links[a][b];
     }
     links
+}
+
+fn pairs(size: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..size).flat_map(|b| (0..b).map(move |a| (a, b)))
 }
 
 fn are_all_alike(links: &[Vec<u16>]) -> bool {

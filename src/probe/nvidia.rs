@@ -2,7 +2,7 @@
 
 use super::health::{self, CardFault};
 use super::kernel::{KernelFiles, pci_name};
-use super::{ProbeError, lost, nvlink, occupancy, table, utilisation};
+use super::{ProbeError, lost, nvlink, occupancy, parallel, table, utilisation};
 use crate::model::node::{Device, Node, Vendor, ids::pci_address};
 use crate::sys::nvml::{mig_slot, total_and_used_memory};
 use nvml_wrapper::{Device as Card, Nvml, error::NvmlError};
@@ -30,14 +30,12 @@ pub fn survey(
             };
         }
     };
-    let mut devices = Vec::new();
-    for index in 0..count {
-        match nvml.device_by_index(index) {
-            Ok(card) => devices.extend(describe(&card, index, kernel, with_utilisation)),
-            Err(NvmlError::NoPermission) => {}
-            Err(error) => devices.push(Device { index, ..Device::default() }.with_fault(&error.into())),
-        }
-    }
+    let devices_of = |&index: &u32| match nvml.device_by_index(index) {
+        Ok(card) => describe(&card, index, kernel, with_utilisation),
+        Err(NvmlError::NoPermission) => Vec::new(),
+        Err(error) => vec![Device { index, ..Device::default() }.with_fault(&error.into())],
+    };
+    let devices = parallel::map(&Vec::from_iter(0..count), devices_of).concat();
     if devices.is_empty() && (count > 0 || kernel.sign_of_nvidia_card()?.is_some()) {
         return Err(ProbeError::Forbidden("/dev/nvidia*"));
     }

@@ -1,9 +1,10 @@
 //! How NVIDIA's cards are connected to each other.
 
-use super::{score, table};
+use super::{pairs, parallel, score, table};
 use crate::model::node::{Device, ids::pci_address};
 use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
 use nvml_wrapper::{Device as Card, Nvml};
+use std::collections::HashMap;
 
 /// Twice what any card has today. Numbers that a card lacks fail at once.
 const MOST_LINKS: u32 = 36;
@@ -17,26 +18,35 @@ struct Wired<'a> {
 
 /// Zero for MIG instances, which cannot reach other devices, and for cards that are offline.
 pub fn links(nvml: &Nvml, devices: &[Device]) -> Vec<Vec<u16>> {
-    let wired: Vec<_> = devices.iter().map(|device| wiring(nvml, device, devices)).collect();
-    table(devices.len(), |a, b| match (&wired[a], &wired[b]) {
-        (Some(a), Some(b)) => pcie_score(nvml, a, b) + nvlinks_between(a, b) as u16 * score::DIRECT_LINK,
-        _ => 0,
-    })
+    let wired = wiring(nvml, devices);
+    let both = |&(a, b): &(usize, usize)| Some(((a, b), wired[a].as_ref()?, wired[b].as_ref()?));
+    let asked: Vec<_> = pairs(devices.len()).filter_map(|pair| both(&pair)).collect();
+    let score = |a, b| pcie_score(nvml, a, b) + nvlinks_between(a, b) as u16 * score::DIRECT_LINK;
+    let scores = HashMap::<_, _>::from_iter(parallel::map(&asked, |&(pair, a, b)| (pair, score(a, b))));
+    table(devices.len(), |a, b| scores.get(&(a, b)).copied().unwrap_or(0))
 }
 
-fn wiring<'a>(nvml: &'a Nvml, device: &Device, devices: &[Device]) -> Option<Wired<'a>> {
-    if device.offline || device.mig_parent.is_some() {
-        return None;
-    }
-    let card = nvml.device_by_index(device.index).ok()?;
+fn wiring<'a>(nvml: &'a Nvml, devices: &[Device]) -> Vec<Option<Wired<'a>>> {
+    let open = |device: &Device| {
+        let has_peers = !device.offline && device.mig_parent.is_none() && devices.len() > 1;
+        let card = has_peers.then(|| nvml.device_by_index(device.index).ok())??;
+        Some(Wired { card, index: device.index, ends: Vec::new() })
+    };
+    let mut wired = parallel::map(devices, open);
     let card_at =
         |address| devices.iter().find(|other| other.pci.as_deref().and_then(pci_address) == Some(address));
-    let ends = (0..MOST_LINKS)
-        .map(|number| card.link_wrapper_for(number))
-        .filter(|link| link.is_active().unwrap_or(false))
-        .map(|link| Some(card_at(pci_address(&link.remote_pci_info().ok()?.bus_id)?)?.index))
-        .collect();
-    Some(Wired { card, index: device.index, ends })
+    let far_end = |&(wired, number): &(&Wired, u32)| {
+        let link = wired.card.link_wrapper_for(number);
+        let peer = || Some(card_at(pci_address(&link.remote_pci_info().ok()?.bus_id)?)?.index);
+        link.is_active().unwrap_or(false).then(peer)
+    };
+    let links: Vec<_> =
+        wired.iter().flatten().flat_map(|it| (0..MOST_LINKS).map(move |link| (it, link))).collect();
+    let ends = parallel::map(&links, far_end);
+    for (wired, ends) in wired.iter_mut().flatten().zip(ends.chunks(MOST_LINKS as usize)) {
+        wired.ends = ends.iter().flatten().copied().collect();
+    }
+    wired
 }
 
 fn nvlinks_between(a: &Wired, b: &Wired) -> usize {

@@ -3,6 +3,7 @@
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::nvmlGpuFabricInfo_v3_t;
+use std::sync::OnceLock;
 
 /// The total and the used memory in bytes, where used includes the driver's reserve.
 /// nvml-wrapper's own call needs driver 510.
@@ -93,8 +94,13 @@ pub fn processes(device: &Device, list: ProcessList) -> Result<Vec<(u32, u64)>, 
         ),
     };
     let newer = v3.as_ref().or(v2.as_ref()).ok();
+    static DRIVER: OnceLock<String> = OnceLock::new();
+    let driver = match DRIVER.get() {
+        Some(known) => known,
+        None => device.nvml().sys_driver_version().map(|version| DRIVER.get_or_init(|| version))?,
+    };
     let entry_words = match newer {
-        Some(_) if has_larger_entries(&device.nvml().sys_driver_version()?) => LARGEST_ENTRY_WORDS,
+        Some(_) if has_larger_entries(driver) => LARGEST_ENTRY_WORDS,
         Some(_) => 3,
         None => 2,
     };

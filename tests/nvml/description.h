@@ -3,7 +3,7 @@
  * Each line is SUBJECT KEY VALUE, and the last line for a key wins. The subject is `node`, a card's
  * index, `all` for every card, or CARD.N for a MIG instance. A key that is missing is 0 or empty.
  *
- *   node      cards N, driver TEXT, start_ms N, init_error CODE, chatter 1, crash 1,
+ *   node      cards N, driver TEXT, start_ms N, call_ms N (each later call), init_error CODE, chatter 1, crash 1,
  *             hang 1 (for as long as the file says so),
  *             device_files DIR (only the cards whose DIR/nvidiaMINOR can be opened are seen, numbered
  *             from 0, as under a device cgroup; subjects in this file keep the node's numbers)
@@ -33,7 +33,7 @@ static struct {
 static int line_count;
 
 static const char *beside_library(const char *name) {
-    static char path[PATH_MAX];
+    static _Thread_local char path[PATH_MAX];
     Dl_info library;
     dladdr(lines, &library);
     int folder_length = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);

@@ -15,22 +15,35 @@ struct nvmlDevice_st {
 };
 static struct nvmlDevice_st handles[MOST_CARDS][1 + MOST_INSTANCES];
 
+static void delay(const char *key) {
+    unsigned ms = number("node", key);
+    if (ms) nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000L}, NULL);
+}
+
 #define UNLESS_BROKEN(device) \
+    delay("call_ms"); \
     if (number((device)->subject, __func__)) return number((device)->subject, __func__); \
     if (number(handles[(device)->card][0].subject, "lost")) return NVML_ERROR_GPU_IS_LOST
+
+#define REFUSE(code) return delay("call_ms"), (code)
 
 #define ANSWER(device, place, value) \
     UNLESS_BROKEN(device); \
     *(place) = (value); \
     return NVML_SUCCESS
 
-static nvmlDevice_t handle(int card, int instance) {
-    nvmlDevice_t device = &handles[card][instance];
-    *device = (struct nvmlDevice_st){.card = card, .instance = instance};
-    if (instance) snprintf(device->subject, sizeof device->subject, "%d.%d", card, instance - 1);
-    else snprintf(device->subject, sizeof device->subject, "%d", card);
-    return device;
+/* Made once, because the real library may be called from many threads. */
+static void make_handles(void) {
+    for (int card = 0; card < MOST_CARDS; card++)
+        for (int instance = 0; instance <= MOST_INSTANCES; instance++) {
+            nvmlDevice_t device = &handles[card][instance];
+            *device = (struct nvmlDevice_st){.card = card, .instance = instance};
+            if (instance) snprintf(device->subject, sizeof device->subject, "%d.%d", card, instance - 1);
+            else snprintf(device->subject, sizeof device->subject, "%d", card);
+        }
 }
+
+static nvmlDevice_t handle(int card, int instance) { return &handles[card][instance]; }
 
 static nvmlReturn_t copy(char *buffer, unsigned size, const char *value) {
     return (unsigned)snprintf(buffer, size, "%s", value) < size ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
@@ -78,8 +91,8 @@ nvmlReturn_t nvmlInit_v2(void) {
     }
     if (number("node", "crash")) raise(SIGKILL);
     while (number("node", "hang") && read_description()) usleep(10000);
-    unsigned delay = number("node", "start_ms");
-    nanosleep(&(struct timespec){delay / 1000, delay % 1000 * 1000000L}, NULL);
+    delay("start_ms");
+    make_handles();
     find_cards();
     return number("node", "init_error");
 }
@@ -87,15 +100,18 @@ nvmlReturn_t nvmlInit_v2(void) {
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
+    delay("call_ms");
     return copy(version, size, text("node", "driver"));
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    delay("call_ms");
     *count = seen_count;
     return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    delay("call_ms");
     if (index >= seen_count) return NVML_ERROR_INVALID_ARGUMENT;
     *device = handle(seen_cards[index], 0);
     if (number((*device)->subject, "forbidden")) return NVML_ERROR_NO_PERMISSION;
@@ -185,7 +201,7 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mo
 
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long *millijoules) {
     unsigned watts = number(device->subject, "watts");
-    if (!watts) return NVML_ERROR_NOT_SUPPORTED;
+    if (!watts) REFUSE(NVML_ERROR_NOT_SUPPORTED);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     ANSWER(device, millijoules, (now.tv_sec * 1000000ULL + now.tv_nsec / 1000) * watts / 1000);
@@ -273,7 +289,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
 }
 
 nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node) {
-    if (!number(device->subject, "numa_node")) return NVML_ERROR_NOT_SUPPORTED;
+    if (!number(device->subject, "numa_node")) REFUSE(NVML_ERROR_NOT_SUPPORTED);
     ANSWER(device, node, number(device->subject, "numa_node"));
 }
 #endif
@@ -281,7 +297,8 @@ nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned *node) {
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
     UNLESS_BROKEN(device);
     if (!*text(device->subject, "mig")) return NVML_ERROR_NOT_SUPPORTED;
-    ANSWER(device, current, *pending = number(device->subject, "mig"));
+    *current = *pending = number(device->subject, "mig");
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count) {
@@ -308,8 +325,8 @@ static int far_end(nvmlDevice_t device, unsigned link) {
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *is_active) {
-    if (link >= NVML_NVLINK_MAX_LINKS) return NVML_ERROR_INVALID_ARGUMENT;
-    if (far_end(device, 0) == NO_CARD) return NVML_ERROR_NOT_SUPPORTED;
+    if (link >= NVML_NVLINK_MAX_LINKS) REFUSE(NVML_ERROR_INVALID_ARGUMENT);
+    if (far_end(device, 0) == NO_CARD) REFUSE(NVML_ERROR_NOT_SUPPORTED);
     ANSWER(device, is_active, far_end(device, link) != NO_CARD);
 }
 
