@@ -29,21 +29,38 @@ pub struct Cli {
     pub command: Option<Command>,
 }
 
+impl Cli {
+    /// Setting up all the commands takes a tenth of a `run`, so that one is tried alone first.
+    pub fn read(words: &[OsString]) -> Result<Cli, clap::Error> {
+        match words.iter().any(|word| word == "run").then(|| RunCli::try_parse_from(words)) {
+            Some(Ok(RunCli { globals, command: RunCommand::Run(options) })) => {
+                Ok(Cli { globals, command: Some(Command::Run(options)) })
+            }
+            _ => Cli::try_parse_from(words),
+        }
+    }
+}
+
+#[derive(Parser)]
+#[command(disable_help_subcommand = true)]
+struct RunCli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    command: RunCommand,
+}
+
+#[derive(Subcommand)]
+enum RunCommand {
+    Run(RunOptions),
+}
+
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
     /// Wait for GPUs, take them, and become a command
     #[command(before_help = help::RUN_EXAMPLES, after_help = help::RUN_STATUS)]
-    Run {
-        #[command(flatten)]
-        request: RequestOptions,
-        /// End the hold with the command itself, even if it leaves a daemon behind, as `flock -o` does
-        #[arg(long)]
-        no_inherit: bool,
-        /// The command and its arguments
-        #[arg(required = true, trailing_var_arg = true)]
-        command: Vec<OsString>,
-    },
+    Run(RunOptions),
     /// Take GPUs for this shell or program; without --gpus, those that its job booked
     #[command(before_help = help::PROLOG_EXAMPLES)]
     Prolog {
@@ -234,6 +251,18 @@ impl From<Globals> for Overrides {
     fn from(Globals { config, pool, simulate, node }: Globals) -> Overrides {
         Overrides { config, pool, simulate, node }
     }
+}
+
+#[derive(Args)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub request: RequestOptions,
+    /// End the hold with the command itself, even if it leaves a daemon behind, as `flock -o` does
+    #[arg(long)]
+    pub no_inherit: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]

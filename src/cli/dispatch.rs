@@ -1,6 +1,6 @@
 //! Calls the command that the arguments name.
 
-use super::arguments::{Cli, Command};
+use super::arguments::{Cli, Command, RunOptions};
 use super::exit_codes::Codes;
 use super::{help, manual};
 use crate::commands::cancel::Requests;
@@ -32,7 +32,7 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
             let _ = help::command().write_help(&mut std::io::stderr());
             return Codes::PLAIN.usage;
         }
-        Some(Command::Run { request, no_inherit, command }) => {
+        Some(Command::Run(RunOptions { request, no_inherit, command })) => {
             let options = TakeOptions { ends_with_process: no_inherit, ..request.resolve() };
             return wrapper(run::run(invocation, &options, &command));
         }

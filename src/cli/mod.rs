@@ -11,7 +11,6 @@ use crate::scheduler::{self, Hook, Stage};
 use crate::settings::load::Overrides;
 use crate::sys::{privilege::Privilege, start};
 use arguments::{Cli, Command};
-use clap::Parser;
 
 pub fn main() -> u8 {
     start::settle();
@@ -28,7 +27,7 @@ pub fn main() -> u8 {
         Some("load-sensor") => words.insert(1, "load-sensor".into()),
         _ => {}
     }
-    let Cli { globals, command } = match Cli::try_parse_from(&words) {
+    let Cli { globals, command } = match Cli::read(&words) {
         Ok(cli) => cli,
         Err(error) => return dispatch::misuse(&error, &words, privilege),
     };
