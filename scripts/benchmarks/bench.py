@@ -16,6 +16,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 TRUE = Case(["/bin/true"])
 FLOCK = ["/usr/bin/flock", "/run/lock/bench"]
 TASK_SPOOLER = "/usr/bin/tsp"
+SLOW_NVML = ["node start_ms 200", "node call_ms 1"]
 # Says that it runs, and ends on a line of input.
 HOLD = ["/bin/sh", "-c", 'echo "$0"; read line']
 
@@ -44,6 +45,14 @@ class Bench:
         library = subprocess.check_output([PROJECT / "tests/nvml/install", folder, model, *changes], text=True)
         return f"nvml_library = '{library.strip()}'"
 
+    def bare_start(self, driver: str) -> Case:
+        """A program that only starts the NVML of a setting from `driver`."""
+        library, program = Path(driver.split("'")[1]), self.folder / "bare-start"
+        source = "int nvmlInit_v2(void); int main(void) { return nvmlInit_v2(); }"
+        link = [f"-L{library.parent}", f"-l:{library.name}", f"-Wl,-rpath,{library.parent}"]
+        subprocess.run(["cc", "-x", "c", "-", "-o", program, *link], input=source, text=True, check=True)
+        return Case([str(program)])
+
     @contextlib.contextmanager
     def spooler(self, slots: int) -> Iterator[dict[str, str] | None]:
         """The environment for a task-spooler daemon of its own, if that is installed."""
@@ -60,6 +69,11 @@ class Bench:
 
 def case(program: list[str], arguments: str) -> Case:
     return Case([*program, *shlex.split(arguments)])
+
+
+def as_user(number: int) -> list[str]:
+    """Runs a command as one of many users. They have no names, so look-ups cost what a directory service's do."""
+    return ["/usr/bin/setpriv", f"--reuid={50000 + number}", f"--regid={50000 + number}", "--clear-groups"]
 
 
 class Holders(contextlib.AbstractContextManager["Holders"]):
@@ -85,6 +99,13 @@ class Holders(contextlib.AbstractContextManager["Holders"]):
             self.add([*words, *HOLD], environment)
             while self.started.readline() != b"/bin/sh\n":
                 pass
+
+    def queue(self, words: list[str]) -> None:
+        """Starts a command that has to wait, and waits until it says so."""
+        waiter = self.add(words, errors=subprocess.PIPE)
+        assert waiter.stderr
+        with waiter.stderr:
+            waiter.stderr.readline()
 
     def release_one(self) -> None:
         os.write(self.release_end, b"\n")

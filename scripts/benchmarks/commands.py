@@ -2,10 +2,12 @@
 
 import statistics
 import subprocess
+import time
 
-from .bench import FLOCK, TASK_SPOOLER, TRUE, Bench, Holders, case
+from .bench import FLOCK, SLOW_NVML, TASK_SPOOLER, TRUE, Bench, Holders, as_user, case
 from .timing import Case, compare, medians, table
 
+SAMPLE_SECONDS = 2
 QUARTER = ["run", "--share", "1/4", "--"]
 MIG = ["node cards 8", "all mig 1"] + [
     f"{card}.{slot} name NVIDIA A100-SXM4-40GB MIG 1g.5gb" for card in range(8) for slot in range(7)
@@ -62,6 +64,33 @@ def sizes(bench: Bench) -> None:
     table("Node sizes, ms", ["", "flock", "run", "prolog", "epilog", "status"], rows)
 
 
+def features(bench: Bench) -> None:
+    columns = {}
+    for name, cards, holds, waiters in (("1 GPU", 1, 0, 0), ("64 GPUs, 512 holds, 1,000 waiters", 64, 512, 1000)):
+        driver = bench.driver("nvswitch", f"node cards {cards}")
+        logs = bench.folder / f"logs{cards}"
+        subprocess.run(["install", "-d", "-m", "1777", logs / "users"], check=True)
+        gpulock = bench.node(f"{driver}\nusage_log = '{logs}/usage.jsonl'")
+        run = case(gpulock, "run --share 1/16 /bin/true")
+        cases = {
+            "flock": case(FLOCK, "/bin/true"),
+            "timeout": case(["/usr/bin/timeout"], "1m /bin/true"),
+            "run": run,
+            "run --memory": case(gpulock, "run --memory 4G /bin/true"),
+            "run --max-time": case(gpulock, "run --share 1/16 --max-time 1m /bin/true"),
+            "run, log_users": Case(run.words, {"GPULOCK_LOG_USERS": "true"}),
+            "run, max_gpus_per_user": Case(run.words, {"GPULOCK_MAX_GPUS_PER_USER": "64"}),
+            "status": case(gpulock, "status"),
+        }
+        with Holders() as holders:
+            holders.hold([*gpulock, "run", "--share", "1/16"], holds)
+            for number in range(waiters):
+                holders.queue([*as_user(number % 20), *gpulock, "run", "--only", "0", "/bin/true"])
+            columns[name] = medians(cases, 150)
+    rows: list[list[object]] = [[row, *(times[row] for times in columns.values())] for row in cases]
+    table("Options and settings, ms", ["", *columns], rows)
+
+
 def others(bench: Bench) -> None:
     gpulock = bench.node("simulate = 8")
     line = " ".join(gpulock)
@@ -90,3 +119,16 @@ def probe(bench: Bench) -> None:
         ):
             samples.extend(command.once() for _ in range(200))
     compare("200 commands in a row, NVML starting in 50 ms", {k: statistics.mean(v) for k, v in times.items()}, "simulated")
+    slow_driver(bench)
+
+
+def slow_driver(bench: Bench) -> None:
+    driver = bench.driver("nvswitch", *SLOW_NVML)
+    bare, known = bench.bare_start(driver), case(bench.node(driver), "run /bin/true")
+    rounds = []
+    for _ in range(5):
+        first = case(bench.node(driver), "run /bin/true")
+        known.once()
+        time.sleep(SAMPLE_SECONDS + 0.1)
+        rounds.append({"NVML's bare start": bare.once(), "run, stale sample": known.once(), "run, no sample": first.once()})
+    compare("A slow NVML", {name: statistics.median(it[name] for it in rounds) for name in rounds[0]}, "NVML's bare start")

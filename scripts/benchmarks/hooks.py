@@ -3,23 +3,27 @@
 Run as a module, this file is that hook.
 """
 
+import json
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from .bench import PROJECT, TRUE, Bench
+from .bench import PROJECT, SLOW_NVML, TRUE, Bench
 from .inputs import peak_megabytes
 from .timing import Case, compare, medians
 
 QSTAT = "/usr/lib/gridengine/qstat"
+HYPERFINE = "/usr/bin/hyperfine"
 RUNS = 200
 
 
 def install(bench: Bench, name: str) -> Path:
     """A hook that times `name`, and the settings that it compares."""
-    drivers = {"simulated": "simulate = 4", "sampled": bench.driver("bridged"), "slow": bench.driver("bridged", "node start_ms 50")}
+    drivers = {"simulated": "simulate = 4", "sampled": bench.driver("bridged"), "slow": bench.driver("nvswitch", *SLOW_NVML)}
+    bench.bare_start(drivers["slow"])
     for key, driver in drivers.items():
         resource = "gpu" if name == "grid-engine" else "cards"
         (bench.folder / f"{key}.toml").write_text(f"{driver}\nresource = '{resource}'\n")
@@ -46,7 +50,11 @@ def grid_engine(bench: Bench) -> None:
 def slurm(bench: Bench) -> None:
     hook = install(bench, "slurm")
     options = ["-g", "named", "-r", "300", "-c", "MessageTimeout=100", "-c", f"Prolog={hook}", "-c", f"TaskProlog={hook}"]
-    in_cluster(bench, "slurm-cluster", [*options, "-c", "BatchStartTimeout=300"], "sbatch -W --gres=cards:2 --wrap true")
+    steps = "for n in $(seq 30); do srun -J whole true; srun -J part --exact --gres=cards:1 true; done"
+    in_cluster(bench, "slurm-cluster", [*options, "-c", "BatchStartTimeout=300"], f"sbatch -W --gres=cards:2 --wrap '{steps}'")
+    kinds = {"/bin/true": "floor", "a step with all of the job's GPUs": "whole", "a step with a part": "part"}
+    times = {name: statistics.median(map(float, (bench.folder / kind).read_text().split())) for name, kind in kinds.items()}
+    compare("Slurm's TaskProlog, once in each new step", times, "/bin/true")
 
 
 def controller_load(daemon: str, query: Case) -> None:
@@ -72,6 +80,16 @@ class Inside:
             environment["SLURM_SCRIPT_CONTEXT"] = f"{step}_slurmd"
         return Case(words, environment, list(before))
 
+    def hyperfine(self, cases: dict[str, Case]) -> dict[str, float]:
+        """A second opinion. It runs each command many times in a row, so the commands take turns in batches."""
+        report, times = self.folder / "hyperfine.json", {name: list[float]() for name in cases}
+        for name, case in list(cases.items()) * 10:
+            prepare = [f"--prepare={shlex.join(step.words)}" for step in case.before]
+            options = ["-N", "--style=none", "--warmup=3", "--runs=30", f"--export-json={report}", *prepare]
+            subprocess.run([HYPERFINE, *options, shlex.join(case.words)], env=case.environment, check=True, capture_output=True)
+            times[name] += json.loads(report.read_text())["results"][0]["times"]
+        return {name: statistics.median(seconds) * 1000 for name, seconds in times.items()}
+
     def root_hooks(self, title: str, daemon: str, query: list[str], peers: dict[str, Case]) -> None:
         epilog = self.step("epilog")
         forget = Case(["/bin/sh", "-c", "rm -f /run/gpulock/devices-*"])
@@ -87,9 +105,13 @@ class Inside:
         times = medians(cases, RUNS)
         cold = {
             "prolog, no sample, instant NVML": self.step("prolog", "sampled", epilog, forget),
-            "prolog, no sample, 50 ms NVML": self.step("prolog", "slow", epilog, forget),
+            "prolog, no sample, slow NVML": self.step("prolog", "slow", epilog, forget),
+            "slow NVML's bare start": Case([str(self.folder / "bare-start")]),
         }
         compare(title, times | medians(cold, RUNS // 10), "prolog, simulated")
+        compared = ["the bare query", "prolog, simulated", "prolog, fresh sample", *peers]
+        if daemon == "sge_qmaster" and os.path.exists(HYPERFINE):
+            compare(f"{title}, by hyperfine", self.hyperfine({name: cases[name] for name in compared}), "prolog, simulated")
         epilog.once()
         controller_load(daemon, cases["the bare query"])
 
@@ -118,6 +140,11 @@ class Inside:
             query = ["/usr/bin/scontrol", "-d", "show", "job", os.environ["SLURM_JOB_ID"]]
             self.root_hooks("Slurm's Prolog and Epilog", "slurmctld", query, {})
             self.step("prolog").once()
+        elif "SLURM_STEP_ID" in os.environ:
+            TRUE.once()
+            for kind, case in (("floor", TRUE), (os.environ["SLURM_JOB_NAME"], self.step("prolog"))):
+                with (self.folder / kind).open("a") as times:
+                    print(case.once(), file=times)
         else:
             cases = {"/bin/true": TRUE, "TaskProlog after Prolog": self.step("prolog")}
             compare("Slurm's TaskProlog", medians(cases, RUNS), "/bin/true")

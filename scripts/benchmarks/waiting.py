@@ -7,11 +7,13 @@ import subprocess
 import time
 from pathlib import Path
 
-from .bench import FLOCK, HOLD, TASK_SPOOLER, Bench, Holders
+from .bench import FLOCK, HOLD, TASK_SPOOLER, Bench, Holders, as_user
 from .timing import Case, compare, medians, table
 
 SETTLE_SECONDS = 0.03
 WATCH_SECONDS = 10
+USERS = 20
+BURST = 900
 
 
 def hand_off(bench: Bench) -> None:
@@ -51,10 +53,7 @@ def many_waiters(bench: Bench) -> None:
         with Holders() as holders:
 
             def join() -> None:
-                waiter = holders.add([*run, *HOLD, str(len(holders.processes))], errors=subprocess.PIPE)
-                assert waiter.stderr
-                with waiter.stderr:
-                    waiter.stderr.readline()
+                holders.queue([*run, *HOLD, str(len(holders.processes))])
 
             holders.hold(run)
             for _ in range(count):
@@ -82,19 +81,51 @@ def many_waiters(bench: Bench) -> None:
     table("Waiters", ["waiters", "hand-off, ms", f"most wake-ups in {WATCH_SECONDS} s", "most MB", "all in order"], rows)
 
 
+def many_users(bench: Bench) -> None:
+    rows: list[list[object]] = []
+    for count in (10, 10_000):
+        run = [*bench.node("simulate = 1"), "run"]
+        with Holders() as holders:
+
+            def join(user: int) -> None:
+                holders.queue([*as_user(user), *run, *HOLD, str(user)])
+
+            def hand_over() -> tuple[int, float]:
+                start = time.perf_counter()
+                holders.release_one()
+                return int(holders.started.readline()), (time.perf_counter() - start) * 1000
+
+            holders.hold(run)
+            for number in range(count):
+                join(number % USERS)
+            times = []
+            for _ in range(200):
+                time.sleep(SETTLE_SECONDS)
+                user, ms = hand_over()
+                times.append(ms)
+                join(user)
+            start = time.perf_counter()
+            for _ in range(count):
+                hand_over()
+            holders.release_one()
+            failed = sum(process.wait() != 0 for process in holders.processes)
+            rows.append([count, statistics.median(times), time.perf_counter() - start, failed])
+    table(f"Waiters of up to {USERS} users, who take turns", ["waiters", "hand-off, ms", "seconds to run empty", "failed"], rows)
+
+
 def burst(bench: Bench) -> None:
     """All are submitted at once, except to the wrapper: it fails when full, so xargs does its waiting."""
     gpulock = " ".join(bench.node("simulate = 8"))
     for command in ("/bin/true", "/bin/sleep 0.05"):
 
         def all_of(prefix: str, at_once: int, environment: dict[str, str] | None = None) -> Case:
-            script = f"seq 1000 | xargs -P {at_once} -I@ {prefix} {command}"
+            script = f"seq {BURST} | xargs -P {at_once} -I@ {prefix} {command}"
             return Case(["/bin/sh", "-c", script], environment or {"PATH": "/usr/bin:/bin"})
 
-        cases = {"xargs -P 32, no locks": all_of("", 32), "run": all_of(f"{gpulock} run --share 1/4", 1000)}
+        cases = {"xargs -P 32, no locks": all_of("", 32), "run": all_of(f"{gpulock} run --share 1/4", BURST)}
         with bench.spooler(32) as spooler:
             if spooler:
-                cases["task-spooler"] = all_of(f"{TASK_SPOOLER} -nf", 900, spooler)
+                cases["task-spooler"] = all_of(f"{TASK_SPOOLER} -nf", BURST, spooler)
             if bench.wrapper:
                 cases["parallel_gpu_execute.sh"] = all_of(f"sh -c 'until {' '.join(bench.wrapper)} $*; do :; done' -", 32)
-            compare(f"1,000 of `{command}` over 32 slots", medians(cases, 3), "run")
+            compare(f"{BURST} of `{command}` over 32 slots", medians(cases, 5), "run")
