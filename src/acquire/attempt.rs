@@ -6,7 +6,7 @@ use crate::model::node::Node;
 use crate::model::record::{HeldDevice, Holder, Record};
 use crate::model::request::Request;
 use crate::model::state::has_room;
-use crate::pool::{Side, hold::Hold, store::Writable};
+use crate::pool::{Side, hold::Hold, scan::Care, store::Writable};
 use crate::settings::Settings;
 use crate::sys::{dir::Dir, signals};
 use std::time::Duration;
@@ -27,6 +27,7 @@ pub struct Attempt<'a> {
     pub node: &'a Node,
     pub request: &'a Request,
     pub new: &'a NewHold,
+    pub care: Care,
     /// Called while this waits for the mutex.
     pub each_second: &'a dyn Fn(),
 }
@@ -42,10 +43,11 @@ impl Attempt<'_> {
         for _ in 0..=MOST_CLASHES {
             let store = Writable::open(self.new.side, self.settings)?;
             // Outside the mutex, because a flooded users' pool is slow to read.
-            let mut holds = self.other_holds()?;
-            let mut pool = store.lock(self.each_second)?;
+            let others = self.other_holds()?;
+            let mut pool = store.lock_with(self.care, self.each_second)?;
             ended.append(&mut pool.scan.dead);
-            holds.append(&mut pool.scan.holds);
+            let mut holds = std::mem::take(&mut pool.scan.holds);
+            holds.splice(..0, others);
             if let Some(earlier) = holds.iter().find(|hold| self.new.is_answered_by(hold, self.settings)) {
                 let grant =
                     earlier.is_confirmed.then(|| Box::new(Grant { hold: earlier.clone(), lifeline: None }));

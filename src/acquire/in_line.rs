@@ -10,18 +10,18 @@ use crate::device::drain::Drained;
 use crate::model::record::{Holder, Record};
 use crate::model::request::{Count, Request};
 use crate::model::scope::{self, Scope};
-use crate::model::turn::{Ticket, Turn, WaiterState};
-use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
-use crate::pool::queue::{self, Place};
-use crate::pool::{self, Side, heir, hold::Hold, store::Writable, watch::Watch};
-use crate::sys::{self, dir::Dir, process::Pid};
-use std::time::{Duration, Instant};
+use crate::model::turn::{Ticket, Turn, Waiter, WaiterState};
+use crate::model::variables::{self, HOLD, Variables};
+use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse};
+use crate::pool::queue::Place;
+use crate::pool::{self, Side, heir, hold::Hold, scan::Care, store::Writable, watch::Watch};
+use crate::sys::{self, dir::Dir, mark, process::Liveness, process::Pid};
+use std::time::{Duration, Instant, SystemTime};
 
 pub struct InLine<'a> {
     applicant: &'a Applicant<'a>,
-    /// The outer `None` stands until the first look at the pools. There is only that one search, so
-    /// that a request never drifts into a hold that it was not made in.
-    scope: Option<Option<Scope>>,
+    scope: Option<Scope>,
+    scope_search: ScopeSearch,
     place: Place,
     /// When it first joined the queue.
     arrival: Option<Duration>,
@@ -29,6 +29,15 @@ pub struct InLine<'a> {
     turn: Option<Turn>,
     /// The holds of the last look, until the next sleep.
     seen: Option<Vec<Hold>>,
+}
+
+/// A request looks for the hold around it only once, so that it never drifts into one that it was not made in.
+#[derive(PartialEq)]
+enum ScopeSearch {
+    Due,
+    /// Until the first tick or attempt. Far back in a sweep, reading the pools would be most of an arrival's work.
+    PutOff(SystemTime),
+    Done,
 }
 
 pub enum Answer {
@@ -40,25 +49,63 @@ impl<'a> InLine<'a> {
     /// Joins a line that exists already. The mutex is kept only for making the ticket,
     /// so that a burst of arrivals does not hold up the head.
     pub fn arrive(applicant: &'a Applicant, node: &Node) -> Result<InLine<'a>, AcquireError> {
+        let (place, scope_search) = (Place::default(), ScopeSearch::Due);
         let mut line =
-            InLine { applicant, scope: None, place: Place::default(), arrival: None, turn: None, seen: None };
-        let Applicant { settings, request, new, .. } = applicant;
+            InLine { applicant, scope: None, scope_search, place, arrival: None, turn: None, seen: None };
+        let Applicant { settings, request, new, inherited, .. } = applicant;
         if !line.may_wait() || request.is_for_nothing() {
             return Ok(line);
         }
         let store = Writable::open(Side::Users, settings)?;
-        if queue::is_empty(&store.0.dir)? {
+        line.place = Place::at_the_end(&store.0.dir)?;
+        if !line.place.is_in_a_queue() {
+            return Ok(line);
+        }
+        let is_far_back = line.place.is_behind_long_backlog();
+        let join_backlog =
+            |line: &mut Self, survey: &Survey| Ok(is_far_back && line.join_backlog(node, survey));
+        if is_far_back
+            && line.seems_outside_all_holds()
+            && line.survey(node, &[], inherited, join_backlog).unwrap_or(false)
+        {
+            line.scope_search = ScopeSearch::PutOff(SystemTime::now());
             return Ok(line);
         }
         let holds = pool::all_holds(settings)?;
         if !holds.iter().any(|hold| new.is_answered_by(hold, settings)) {
-            line.survey(node, &holds, applicant.inherited, |line, survey| {
+            line.search_scope(&holds);
+            line.survey(node, &holds, inherited, |line, survey| {
+                if join_backlog(line, survey)? {
+                    return Ok(());
+                }
                 let _mutex = store.mutex(&|| {})?;
                 line.join(&store.0.dir, node, survey)
             })?;
             line.seen = Some(holds);
         }
         Ok(line)
+    }
+
+    /// Only its descent could still put it inside one, as under `sudo`.
+    fn seems_outside_all_holds(&self) -> bool {
+        matches!(self.applicant.new.holder, Holder::Command { .. })
+            && variables::get(self.applicant.inherited, HOLD).is_none()
+            && mark::of_this_process().is_none()
+    }
+
+    fn search_scope(&mut self, holds: &[Hold]) {
+        let found = match std::mem::replace(&mut self.scope_search, ScopeSearch::Done) {
+            ScopeSearch::Due => (self.applicant.find_enclosing)(holds),
+            ScopeSearch::PutOff(since) => {
+                (self.applicant.find_enclosing)(holds).filter(|it| !it.was_taken_after(since))
+            }
+            ScopeSearch::Done => return,
+        };
+        self.scope = found.map(|hold| Scope::inside(&hold.record));
+        if found.is_some() {
+            // A ticket from before is for the wrong level.
+            self.turn = None;
+        }
     }
 
     fn may_wait(&self) -> bool {
@@ -82,6 +129,12 @@ impl<'a> InLine<'a> {
         self.seen = None;
         let was_woken = watch.sleep(deadline);
         self.stamp();
+        if !was_woken
+            && self.scope_search != ScopeSearch::Done
+            && let Ok(holds) = pool::all_holds(self.applicant.settings)
+        {
+            self.search_scope(&holds);
+        }
         was_woken
     }
 
@@ -100,20 +153,33 @@ impl<'a> InLine<'a> {
     }
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
+        // A waiter is woken by a holder's end, before anybody has reaped it, which a glance would miss.
+        self.attempt_with(node, if self.has_joined() { Care::Full } else { Care::Glance })
+    }
+
+    fn attempt_with(&mut self, node: &Node, care: Care) -> Result<Answer, AcquireError> {
         let Applicant { settings, request, new, .. } = self.applicant;
-        let (mut watch, mut sees_memory) = (Watch::default(), false);
+        let (mut watch, mut sees_memory, mut is_unsure) = (Watch::default(), false, false);
         let stamp = self.place.stamper();
         let decide = |pool: &Dir, holds: &[Hold]| {
-            if let Some(Some(scope)) = &mut self.scope {
+            self.search_scope(holds);
+            if let Some(scope) = &mut self.scope {
                 scope.leave_ended(|id| holds.iter().any(|hold| hold.record.id == id));
             }
+            let is_presumed = |it: &Hold| {
+                it.liveness == Liveness::Unknown && matches!(it.record.holder, Holder::Command { .. })
+            };
+            is_unsure = care == Care::Glance && holds.iter().any(is_presumed);
             self.survey(node, holds, self.applicant.inherited, |line, survey| {
                 sees_memory = survey.sees_unexplained_memory();
-                line.decide(pool, node, survey, &mut watch)
+                line.decide(pool, node, survey, (!is_unsure).then_some(&mut watch))
             })
         };
-        match (Attempt { settings, node, request, new, each_second: &stamp }).run(&mut Vec::new(), decide)? {
+        match (Attempt { settings, node, request, new, care, each_second: &stamp })
+            .run(&mut Vec::new(), decide)?
+        {
             Outcome::Granted(grant) => Ok(Answer::Granted(grant)),
+            Outcome::Declined(_) if is_unsure => self.attempt_with(node, Care::Full),
             Outcome::Declined(holds) => {
                 self.seen = Some(holds);
                 Ok(Answer::Blocked { watch, sees_memory })
@@ -121,13 +187,13 @@ impl<'a> InLine<'a> {
         }
     }
 
-    /// Under the mutex: the record to lock, or else a ticket and in `watch` what to wait for.
+    /// Under the mutex: the record to lock. Failing that, and given a `watch`, it gets ready to wait.
     fn decide(
         &mut self,
         pool: &Dir,
         node: &Node,
         survey: &Survey,
-        watch: &mut Watch,
+        watch: Option<&mut Watch>,
     ) -> Result<Option<Record>, AcquireError> {
         if survey.request.is_for_nothing() {
             return survey.choose(|_| true);
@@ -149,9 +215,10 @@ impl<'a> InLine<'a> {
         if !is_limited && let Some(record) = fairness::take_or_pass(survey, &turn, &outlook)? {
             return Ok(Some(record));
         }
+        let Some(watch) = watch else { return Ok(None) };
         if self.may_wait() && !self.has_joined() {
             self.join(pool, node, survey)?;
-            outlook = self.place.look(&self.turn_of(node, survey), true)?;
+            outlook = self.place.look(self.turn.as_ref().unwrap_or(&turn), true)?;
         }
         self.place.set_state(if is_limited { WaiterState::Limited } else { WaiterState::Waiting });
         *watch = outlook.watch;
@@ -174,6 +241,18 @@ impl<'a> InLine<'a> {
         self.place.join(pool, &turn.ticket)?;
         (self.arrival, self.turn) = (Some(turn.ticket.arrival), Some(turn));
         Ok(())
+    }
+
+    fn join_backlog(&mut self, node: &Node, survey: &Survey) -> bool {
+        let mut turn = self.turn_of(node, survey);
+        let has_joined = self.place.join_backlog(|| {
+            turn.ticket.arrival = sys::uptime();
+            turn.ticket.clone()
+        });
+        if has_joined {
+            (self.arrival, self.turn) = (Some(turn.ticket.arrival), Some(turn));
+        }
+        has_joined
     }
 
     fn turn_of(&self, node: &Node, survey: &Survey) -> Turn {
@@ -207,11 +286,8 @@ impl<'a> InLine<'a> {
         inherited: &Variables,
         then: impl FnOnce(&mut Self, &Survey) -> Result<T, AcquireError>,
     ) -> Result<T, AcquireError> {
-        let Applicant { settings, request, new, find_enclosing, .. } = self.applicant;
-        let scope = self
-            .scope
-            .get_or_insert_with(|| find_enclosing(holds).map(|it| Scope::inside(&it.record)))
-            .as_ref();
+        let Applicant { settings, request, new, .. } = self.applicant;
+        let scope = self.scope.as_ref();
         let limits = scope::limits(node, scope, inherited, request.first);
         let new = NewHold { inside: scope.map(|it| it.lineage.clone()).unwrap_or_default(), ..new.clone() };
         let request = Request {
@@ -224,15 +300,30 @@ impl<'a> InLine<'a> {
         then(self, &fairness::within_user_limit(Survey::new(&conditions, &request, &new, limits)?)?)
     }
 
+    /// Those before it at the front, and a reason that tells only of the queue.
+    fn standing(&self, turn: &Turn) -> Result<(Vec<Waiter>, WaitReason), AcquireError> {
+        let (ahead, count) = self.place.ahead(turn)?;
+        let last = self.place.predecessor().or(ahead.iter().rfind(|it| turn.competes_with(&it.ticket)));
+        let reason = WaitReason {
+            ahead: last.map(|last| (count, wait_reason::describe(last))),
+            ..WaitReason::default()
+        };
+        Ok((ahead, reason))
+    }
+
     /// Who holds the devices, who is ahead, and what the user could do about it.
     pub fn explain(&mut self, node: &Node) -> WaitReason {
         let Applicant { settings, inherited, .. } = *self.applicant;
+        // So far back in its user's own sweep, who holds the devices is no news.
+        if let (ScopeSearch::PutOff(_), Some(turn)) = (&self.scope_search, &self.turn)
+            && let Ok((_, reason @ WaitReason { ahead: Some(_), .. })) = self.standing(turn)
+        {
+            return reason;
+        }
         let holds = self.seen.take().unwrap_or_else(|| pool::all_holds(settings).unwrap_or_default());
         let describe = |line: &mut Self, survey: &Survey| {
             let turn = line.turn_of(node, survey);
-            let (ahead, count) = line.place.ahead(&turn)?;
-            let rivals: Vec<_> = ahead.iter().filter(|it| turn.competes_with(&it.ticket)).collect();
-            let last = line.place.predecessor().or(rivals.last().copied());
+            let (ahead, standing) = line.standing(&turn)?;
             let is_limited = fairness::is_limited(survey, &turn, &ahead);
             let hint = match settings.max_gpus_per_user.filter(|_| is_limited) {
                 Some(most) => {
@@ -241,7 +332,7 @@ impl<'a> InLine<'a> {
                 None => wait_reason::passing_hint(survey, &turn, &ahead, settings.pass_limit),
             };
             let reason = WaitReason {
-                ahead: last.map(|last| (count, wait_reason::describe(last))),
+                ahead: standing.ahead,
                 hints: hint.into_iter().collect(),
                 obstacles: [survey.obstacles(heir::describe), wait_reason::nesting_hint(survey)].concat(),
             };

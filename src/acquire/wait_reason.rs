@@ -11,6 +11,7 @@ use crate::text::{gpus, join};
 use std::fmt;
 use std::time::Duration;
 
+#[derive(Default)]
 pub struct WaitReason {
     /// How many will be served first, and the last of them.
     pub(super) ahead: Option<(usize, String)>,
@@ -21,7 +22,7 @@ pub struct WaitReason {
 
 impl WaitReason {
     pub(super) fn trouble(message: String) -> WaitReason {
-        WaitReason { ahead: None, hints: Vec::new(), obstacles: vec![message] }
+        WaitReason { obstacles: vec![message], ..WaitReason::default() }
     }
 
     /// A terminal cuts this at its edge, so one's place comes first, and then what one can change.

@@ -164,7 +164,7 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
                         .job()
                         .is_some_and(|job| booked.supersedes(settings, &hold.record.node, job))
             };
-            Writable::open(Side::Users, settings)?.lock(&|| {})?.release(is_earlier, &mut Vec::new())?;
+            Writable::open(Side::Users, settings)?.lock()?.release(is_earlier, &mut Vec::new())?;
         }
         // The driver refuses a step that has none of the GPUs that Slurm picked for its job.
         let is_shut_out = booked.style.keeps_list && !may_open_any_gpu(&settings.device_folder);

@@ -58,7 +58,7 @@ pub fn may_end(hold: &Hold, privilege: Privilege) -> bool {
 pub fn from_users_pool(settings: &Settings, chosen: impl Fn(&Hold) -> bool) -> Result<Vec<Hold>, PoolError> {
     let mut released = Vec::new();
     if Store::open(Pool::Users, settings)?.is_some() {
-        Writable::open(Side::Users, settings)?.lock(&|| {})?.release(chosen, &mut released)?;
+        Writable::open(Side::Users, settings)?.lock()?.release(chosen, &mut released)?;
     }
     Ok(released)
 }

@@ -57,7 +57,7 @@ pub fn holds(
     }
     // This checks that only root can change the pool, which lists device files to hand back.
     let store = Writable::open(Side::Jobs(root), settings)?;
-    let mut pool = store.lock(&|| {})?;
+    let mut pool = store.lock()?;
     let mut released = Vec::new();
     let removed =
         pool.release(chosen, &mut released).and(pool.forget_refusals(|it| chosen_refusal(&it.node, &it.job)));

@@ -4,7 +4,7 @@
 //! waiter sleeps on the ticket before its own, and knows from that ticket's end that it is next.
 
 use super::format::new_id;
-use super::ticket::{SeenTicket, TicketFolder};
+use super::ticket::{SeenTicket, TicketFolder, likeness};
 use crate::model::turn::Turn;
 use crate::sys::{self, dir, dir::STICKY};
 use nix::fcntl::OFlag;
@@ -61,6 +61,8 @@ impl Backlog {
 #[derive(Default)]
 pub struct Predecessors {
     pub tickets: Vec<SeenTicket>,
+    /// How many were before it in the backlog, if that has just been listed.
+    pub counted: Option<usize>,
     /// False before the first search, and after one that passed a request which may yet go on.
     is_complete: bool,
     /// Whether those in its way, near or far, want different devices.
@@ -70,6 +72,7 @@ pub struct Predecessors {
 impl Predecessors {
     /// Forgets those that have left in their turn. False if a new search is needed.
     pub fn update(&mut self, turn: &Turn) -> bool {
+        self.counted = None;
         self.tickets.retain_mut(|seen| {
             let is_there = seen.look_again().unwrap_or(true);
             let (ticket, own) = (&seen.waiter.ticket, &turn.ticket);
@@ -107,7 +110,16 @@ impl Predecessors {
     /// True if it met a request of this user that waits with release 0.1.0.
     fn add_from(&mut self, folder: &TicketFolder, end: Option<&str>, turn: &Turn) -> dir::Result<bool> {
         let mut met_first_release = false;
-        for name in folder.names(end)?.iter().rev() {
+        let names = folder.names(end)?;
+        if !folder.is_front {
+            self.counted = Some(names.len());
+        }
+        // A sweep is thousands of like tickets, and what does not matter once does not matter again.
+        let mut skipped = None;
+        for name in names.iter().rev() {
+            if !folder.is_front && skipped == Some(likeness(name)) {
+                continue;
+            }
             let Some(ticket) = folder.ticket(name) else { continue };
             let is_blocking = turn.is_blocked_by(&ticket);
             let differs = |it: &SeenTicket| it.waiter.ticket.devices != ticket.devices;
@@ -116,7 +128,8 @@ impl Predecessors {
             let is_needed = is_blocking && !self.tickets.iter().any(is_same_kind);
             // Whoever is next in a backlog clears out all that its user's killed requests left.
             let may_be_litter = !folder.is_front && self.tickets.is_empty();
-            if !(is_needed || may_be_litter || ticket.spare.is_none()) {
+            skipped = (!is_needed && !may_be_litter && ticket.spare.is_some()).then(|| likeness(name));
+            if skipped.is_some() {
                 continue;
             }
             match folder.examine(name, ticket)? {

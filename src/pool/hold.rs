@@ -5,6 +5,7 @@ use crate::model::record::{Holder, Job, Record, Until};
 use crate::sys::process::{self, Liveness, Process};
 use crate::sys::{self, dir::Dir, lifeline::Lifeline, users};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 /// A record, with what the kernel says of it.
 #[derive(Clone, Debug)]
@@ -57,6 +58,10 @@ impl Refusal {
 }
 
 impl Hold {
+    pub(super) fn confirmed(record: Record, liveness: Liveness, locks: Locks) -> Hold {
+        Hold { record, liveness, is_confirmed: true, is_of_this_boot: true, is_carried_on: false, locks }
+    }
+
     pub fn pool(&self) -> Pool {
         self.locks.pool
     }
@@ -79,6 +84,11 @@ impl Hold {
     pub fn take_lifeline(&self) -> Option<Lifeline> {
         let lock = self.locks.folder.open_dir(self.locks.names.first()?).ok();
         Lifeline::open(&lock.filter(|lock| !Lifeline::is_held_at(lock, LIFELINE))?, LIFELINE).ok()
+    }
+
+    pub fn was_taken_after(&self, moment: SystemTime) -> bool {
+        let lock = self.locks.folder.open_dir(&self.locks.names[0]).and_then(|lock| lock.metadata());
+        lock.is_ok_and(|lock| lock.modified().is_ok_and(|made| made > moment))
     }
 
     fn vouched_job(&self) -> Option<&Job> {

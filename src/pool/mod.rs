@@ -19,7 +19,7 @@ use crate::settings::Settings;
 use crate::sys::privilege::Root;
 use error::PoolError;
 use hold::Hold;
-use scan::Scan;
+use scan::{Care, Scan};
 use std::io::ErrorKind;
 use std::path::Path;
 use store::Store;
@@ -80,7 +80,7 @@ impl Pool {
 
     /// Needs no mutex, and changes nothing.
     pub fn scan(self, settings: &Settings) -> Result<Scan, PoolError> {
-        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store))
+        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, Care::Full))
     }
 }
 

@@ -9,12 +9,13 @@ use super::ticket::{OwnTicket, TicketFolder};
 use super::watch::Watch;
 use crate::model::turn::{self, Ticket, Turn, WaiterState};
 use crate::sys::dir::{self, Dir, optional};
-use crate::sys::{self, lifeline::Lifeline};
+use crate::sys::{self, lifeline::Lifeline, signals, wait};
 use std::time::Duration;
 
 pub use crate::model::turn::Waiter;
 
 const FOLDER: &str = "queue";
+const LONG_BACKLOG: usize = 8;
 pub const TICK: Duration = Duration::from_secs(1);
 
 fn unusable(pool: &Dir) -> impl FnOnce(dir::FileError) -> PoolError {
@@ -44,7 +45,7 @@ pub fn each_waiter(pool: &Dir, visit: impl FnMut(Waiter)) -> Result<(), PoolErro
     Ok(())
 }
 
-pub fn is_empty(pool: &Dir) -> Result<bool, PoolError> {
+fn is_empty(pool: &Dir) -> Result<bool, PoolError> {
     let Some(front) = open(pool)? else { return Ok(true) };
     let mut is_empty = true;
     front.dir.each_name(|_| {
@@ -87,7 +88,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// Behind everybody, with no ticket. The pool's mutex must be held until the request has its answer.
+    /// Behind everybody, with no ticket. To take devices from there, the pool's mutex must be held throughout.
     pub fn at_the_end(pool: &Dir) -> Result<Place, PoolError> {
         let mut place = Place::default();
         if !is_empty(pool)? {
@@ -95,6 +96,24 @@ impl Place {
             place.backlog = place.front.as_ref().map_or(Ok(None), Backlog::own)?;
         }
         Ok(place)
+    }
+
+    pub fn is_in_a_queue(&self) -> bool {
+        self.front.is_some()
+    }
+
+    pub fn is_behind_long_backlog(&self) -> bool {
+        self.backlog.as_ref().is_some_and(|it| it.folder.count_up_to(LONG_BACKLOG) == LONG_BACKLOG)
+    }
+
+    /// Takes a ticket in its user's backlog, under that folder's lock and not the pool's mutex, so that the
+    /// arrivals of a sweep do not hold up the head. False if it has to `join` as usual.
+    pub fn join_backlog(&mut self, ticket: impl FnOnce() -> Ticket) -> bool {
+        let Some(Backlog { folder, .. }) = &self.backlog else { return false };
+        let _unstoppable = signals::block_stops();
+        let lock = folder.dir.open_file(".").ok().and_then(|file| wait::lock(file, TICK).ok());
+        self.own = lock.and_then(|_lock| OwnTicket::make(folder.clone(), &ticket()).ok());
+        self.own.is_some()
     }
 
     /// Takes a ticket in place of any that it had. For the holder of the pool's mutex.
@@ -235,7 +254,10 @@ impl Place {
         let mut count = rivals.len();
         if let Some(front) = self.front.as_ref().filter(|_| !self.predecessors.tickets.is_empty()) {
             let end = self.own.as_ref().map(|own| own.name.as_str());
-            let rounds = self.backlog.as_ref().map_or(Ok(Vec::new()), |it| it.folder.names(end))?.len();
+            let rounds = match (self.predecessors.counted, &self.backlog) {
+                (None, Some(backlog)) => backlog.folder.names(end)?.len(),
+                (counted, _) => counted.unwrap_or(0),
+            };
             let position = |uid| rivals.iter().rposition(|it| it.uid == uid);
             let own_position = position(sys::uid()).unwrap_or(rivals.len());
             count += rounds;

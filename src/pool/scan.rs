@@ -17,6 +17,18 @@ use std::time::Duration;
 const TIME_FOR_EACH_USER: Duration = Duration::from_secs(1);
 const TIME_FOR_ALL: Duration = Duration::from_secs(10);
 
+/// More locks than this make a pool crowded.
+const CROWD: usize = 64;
+const USUAL_RECORD_SIZE: u64 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Care {
+    Full,
+    /// In a crowded pool, a command whose pid exists counts as held, with its liveness `Unknown`. That takes
+    /// half the time, and errs only towards holding: for a command that has ended and not been reaped.
+    Glance,
+}
+
 /// What a pool had at one time.
 #[derive(Default)]
 pub struct Scan {
@@ -40,38 +52,37 @@ enum Content {
     Foreign,
 }
 
-pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
+pub(super) fn read(store: &Store, care: Care) -> Result<Scan, PoolError> {
     let (stopwatch, mut scan) = (Stopwatch::start(), Scan::default());
     store.dir.each_entry(|name| {
         scan.names.extend(name.filter(|name| device_in(name).is_some()).map(String::from));
         scan.asking.extend(name.filter(|name| name.ends_with(ASKING)).map(String::from));
         stopwatch.spent() <= TIME_FOR_ALL
     })?;
-    let mut by_inode: HashMap<u64, Content> = HashMap::with_capacity(scan.names.len());
+    let mut by_inode: HashMap<u64, Content> = HashMap::new();
+    let glances = care == Care::Glance && scan.names.len() > CROWD;
+    scan.holds.reserve(scan.names.len());
     let mut spent_on: HashMap<u32, Duration> = HashMap::new();
     for name in scan.names.iter().take_while(|_| stopwatch.spent() <= TIME_FOR_ALL) {
+        if glances
+            && stopwatch.spent() < TIME_FOR_EACH_USER
+            && let Some(hold) = glance(store, name)
+        {
+            scan.holds.push(hold);
+            continue;
+        }
         let Some((lock, file, metadata)) = open_lock(&store.dir, name)? else {
             scan.leftovers.push(name.clone());
             continue;
         };
-        let locks = || Locks {
-            pool: store.pool,
-            folder: store.dir.clone(),
-            names: Vec::new(),
-            writer: metadata.uid(),
-        };
         let spent = spent_on.entry(metadata.uid()).or_default();
         if *spent > TIME_FOR_EACH_USER && !by_inode.contains_key(&metadata.ino()) {
-            let record = Stored::stand_in(name, &store.node, Holder::Unread).into_record();
-            let locks = Locks { names: vec![name.clone()], ..locks() };
-            scan.holds.push(Hold {
-                record,
-                liveness: Liveness::Unknown,
-                is_confirmed: true,
-                is_of_this_boot: true,
-                is_carried_on: false,
-                locks,
-            });
+            scan.holds.push(presumed(
+                store,
+                name,
+                &metadata,
+                Stored::stand_in(name, &store.node, Holder::Unread),
+            ));
             continue;
         }
         let content = match by_inode.entry(metadata.ino()) {
@@ -79,8 +90,8 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
             std::collections::hash_map::Entry::Vacant(new) => {
                 let before = stopwatch.spent();
                 let bytes = read_whole(&file, &metadata).map_err(lock.error("read", RECORD))?;
-                let content =
-                    Stored::parse(&bytes, name).map(|it| judge(it, &store.node, &lock, &metadata, locks()));
+                let content = Stored::parse(&bytes, name)
+                    .map(|it| judge(it, &store.node, &lock, &metadata, store.locks(metadata.uid())));
                 *spent += stopwatch.spent() - before;
                 new.insert(content.unwrap_or(Content::Leftover))
             }
@@ -104,6 +115,24 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
         }
     }
     Ok(scan)
+}
+
+/// `None` unless this is the only lock of a command whose pid exists.
+fn glance(store: &Store, name: &str) -> Option<Hold> {
+    let file = store.dir.open_inside(name, RECORD).ok()?;
+    let is_usual = |it: &Metadata| it.is_file() && it.nlink() == 1 && it.len() <= USUAL_RECORD_SIZE;
+    let metadata = file.metadata().ok().filter(|it| is_usual(it) && is_confirmed(it))?;
+    let stored = Stored::parse(&read_whole(&file, &metadata).ok()?, name)?;
+    let Holder::Command { process, .. } = &stored.holder else { return None };
+    let exists =
+        stored.boot == sys::boot_id() && process.is_in_our_namespace() && sys::process::exists(process.pid);
+    exists.then(|| presumed(store, name, &metadata, stored))
+}
+
+/// A hold that counts without its holder having been examined.
+fn presumed(store: &Store, name: &str, file: &Metadata, stored: Stored) -> Hold {
+    let locks = Locks { names: vec![name.to_owned()], ..store.locks(file.uid()) };
+    Hold::confirmed(stored.into_record(), Liveness::Unknown, locks)
 }
 
 fn add_lock(hold: &mut Hold, name: &str) {

@@ -7,7 +7,7 @@
 use super::error::PoolError;
 use super::format::{LIFELINE, NO_DEVICE, RECORD, RECORD_LIMIT, Stored, escape};
 use super::hold::{Hold, Locks, Refusal};
-use super::scan::{self, Scan};
+use super::scan::{self, Care, Scan};
 use super::{Pool, Side};
 use crate::model::record::{Holder, Job, Record};
 use crate::settings::Settings;
@@ -69,6 +69,11 @@ impl Store {
         let dir = optional(Dir::open(path)).map_err(PoolError::unusable(path, pool))?;
         Ok(dir.map(|dir| Store { dir: dir.into(), pool, node: settings.node.clone() }))
     }
+
+    /// With no names yet.
+    pub(super) fn locks(&self, writer: u32) -> Locks {
+        Locks { pool: self.pool, folder: self.dir.clone(), names: Vec::new(), writer }
+    }
 }
 
 impl Writable {
@@ -117,9 +122,13 @@ impl Writable {
     }
 
     /// Takes the mutex, reads the pool, and removes the dead locks that this user may.
-    pub fn lock(&self, each_second: &dyn Fn()) -> Result<Locked<'_>, PoolError> {
+    pub fn lock(&self) -> Result<Locked<'_>, PoolError> {
+        self.lock_with(Care::Full, &|| {})
+    }
+
+    pub fn lock_with(&self, care: Care, each_second: &dyn Fn()) -> Result<Locked<'_>, PoolError> {
         let (store, mutex) = (&self.0, self.mutex(each_second)?);
-        let mut scan = scan::read(store)?;
+        let mut scan = scan::read(store, care)?;
         scan.dead.retain(|hold| remove_hold(hold).is_ok());
         mark_carried_on(&mut scan.dead, &scan.holds);
         scan.leftovers.retain(|name| remove_if_a_lock(&store.dir, name).is_ok());
@@ -156,7 +165,7 @@ impl Locked<'_> {
 
     fn write(&self, stored: &Stored) -> Result<Unconfirmed, PoolError> {
         let Store { dir, pool, .. } = self.store;
-        let mut locks = Locks { pool: *pool, folder: dir.clone(), names: Vec::new(), writer: sys::uid() };
+        let mut locks = self.store.locks(sys::uid());
         match self.make_locks(stored, &mut locks.names) {
             Ok((file, lifeline)) => Ok(Unconfirmed { lifeline, file, locks }),
             Err(error) => {
@@ -237,15 +246,7 @@ impl Unconfirmed {
 
     pub fn confirm(self, record: Record) -> dir::Result<(Hold, Lifeline)> {
         self.set_confirmed()?;
-        let hold = Hold {
-            record,
-            liveness: Liveness::Live,
-            is_confirmed: true,
-            is_of_this_boot: true,
-            is_carried_on: false,
-            locks: self.locks,
-        };
-        Ok((hold, self.lifeline))
+        Ok((Hold::confirmed(record, Liveness::Live, self.locks), self.lifeline))
     }
 }
 

@@ -80,6 +80,12 @@ fn parse(file_name: &str, is_at_front: bool) -> Option<Ticket> {
     })
 }
 
+/// The parts of a ticket's name that decide whose way it is in: its level, devices, count and time limit.
+pub fn likeness(file_name: &str) -> [Option<&str>; 4] {
+    let mut parts = file_name.splitn(6, '.');
+    [parts.nth(1), parts.next(), parts.nth(1), file_name.rsplit(',').nth(1)]
+}
+
 /// The front of the queue, or one user's backlog.
 #[derive(Clone)]
 pub struct TicketFolder {

@@ -64,13 +64,22 @@ impl Watch {
         signal.filter(|_| process.liveness() != Liveness::Dead).map(|signal| self.add(signal)).is_some()
     }
 
+    /// The same at a fraction of the cost, since it does not check that the pid is still that process's.
+    /// If it is not, a child has outlived the holder, and the tick notices that child's end.
+    fn add_pid(&mut self, process: &ProcessId) -> bool {
+        let signal = process.is_in_our_namespace().then(|| exit_signal(process.pid).ok()).flatten();
+        let is_running =
+            |signal: &OwnedFd| wait::ready(&[signal.as_fd()], Instant::now()).is_ok_and(|it| !it[0]);
+        signal.filter(is_running).map(|signal| self.add(signal)).is_some()
+    }
+
     pub fn add_hold(&mut self, hold: &Hold) {
         let is_command = matches!(hold.record.holder, Holder::Command { .. });
         let process = hold.record.holder.process();
-        let watches_process = process.is_some_and(|process| self.add_process(&process));
-        if is_command && watches_process && hold.is_confirmed {
+        if is_command && hold.is_confirmed && process.is_some_and(|process| self.add_pid(&process)) {
             return;
         }
+        let watches_process = process.is_some_and(|process| self.add_process(&process));
         let lifeline = match open_lifeline(hold) {
             Ok(reader) if reader.metadata().is_ok_and(|it| it.file_type().is_fifo()) => reader,
             Err(error) if error.kind() == ErrorKind::NotFound => return self.missed = true,

@@ -238,7 +238,9 @@ pub fn liveness_of_any(test: impl Fn(&Process) -> bool) -> Liveness {
 
 /// False in a new PID namespace that has kept the old `/proc`, whose numbers are other processes'.
 pub fn is_proc_ours() -> bool {
-    fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
+    static IS_OURS: OnceLock<bool> = OnceLock::new();
+    let is_own_pid = |pid: std::path::PathBuf| pid.as_os_str() == std::process::id().to_string().as_str();
+    *IS_OURS.get_or_init(|| fs::read_link("/proc/self").is_ok_and(is_own_pid))
 }
 
 pub fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {

@@ -63,3 +63,31 @@ fn a_request_that_outlives_the_hold_around_it_gets_only_its_part() {
     let holds = status["devices"][1]["holds"].as_array().unwrap();
     assert_eq!(holds.iter().find(|hold| hold["name"] == "gpulock").unwrap()["fraction"], 0.125);
 }
+
+#[test]
+fn a_request_that_only_descends_from_a_hold_leaves_a_long_backlog_for_it() {
+    let node = Sandbox::new(1);
+    let inner = "prlimit --locks=unlimited env -i $G run /usr/bin/printenv CUDA_VISIBLE_DEVICES";
+    let mut outer = node.sh(&format!("exec $G run sh -c 'echo held; read go; {inner}; exec cat'")).start();
+    outer.line();
+    let sweep = Vec::from_iter((0..10).map(|_| node.wait_for("")));
+    outer.send("go");
+    assert_eq!(outer.line(), "0");
+    assert_eq!(node.waiting(), Vec::from_iter(sweep.iter().map(|it| i64::from(it.pid()))));
+}
+
+#[test]
+fn a_request_in_a_long_backlog_stays_outside_a_hold_that_its_parent_takes_later() {
+    let node = Sandbox::new(2);
+    let holder = node.hold("--only 0").0;
+    let sweep = Vec::from_iter((0..10).map(|_| node.wait_for("--only 0")));
+    let script = "$G run --only 0 printenv CUDA_VISIBLE_DEVICES & read go
+        exec $G run --only 1 sh -c 'echo held; exec cat'";
+    let mut parent = node.sh(script).start();
+    let message = parent.error_line();
+    assert!(message.contains("10 ahead; waiting for 1 GPU"), "{message}");
+    parent.send("go");
+    assert_eq!(parent.line(), "held");
+    [holder].into_iter().chain(sweep).for_each(|it| _ = it.finish().ok());
+    assert_eq!(parent.line(), "0");
+}
