@@ -42,8 +42,12 @@ impl StepBooking {
         let answer = Controller::of_caller(settings).scontrol(&["show", "step", step]).unwrap_or_default();
         let answer = String::from_utf8_lossy(&answer);
         // The step's name comes before this field, and can imitate it.
-        let fields = answer.rsplit_once("SrunHost:Pid=").unwrap_or_default().1.split_whitespace();
-        let mut lists = fields.filter_map(|field| field.strip_prefix("TresPerNode="));
+        let fields = answer.rsplit_once("SrunHost:Pid=").unwrap_or_default().1;
+        // srun always sends its CPUs here. The controller replaces them unless the step named a GRES, or `none`.
+        if fields.contains("TresPerStep=cpu") && !fields.contains("gres") {
+            return StepBooking::Part(Booking::default());
+        }
+        let mut lists = fields.split_whitespace().filter_map(|field| field.strip_prefix("TresPerNode="));
         lists.find_map(|list| read(list, &settings.resource)).map_or(StepBooking::All, StepBooking::Part)
     }
 }

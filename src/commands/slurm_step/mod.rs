@@ -3,7 +3,7 @@
 //! A step's part is a hold inside the job's, like that of `gpulock run`, and it lasts as long as the step.
 
 mod booking;
-mod srun;
+pub mod srun;
 
 use crate::acquire::{NewHold, booked, device_source};
 use crate::device::{apptainer, has_amd_driver};

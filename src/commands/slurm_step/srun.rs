@@ -1,9 +1,27 @@
-//! The options of the srun that started this step. Slurm tells a task nothing of its step's `--gres`.
+//! The options of the srun that started this step. Slurm tells a task nothing of its step's `--gres`, so they come
+//! from a cli_filter if the site has one, and otherwise from srun's command line.
 
 use crate::sys::process::{self, Process};
 use std::env::var;
 use std::net::{IpAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
+
+/// With a number after it, the variable in which `CLI_FILTER` passes the options on. srun hands on every `SLURM_*`
+/// variable, and cannot replace one that it inherited, so an srun inside a step takes the next number.
+pub const PASSED_ON: &str = "SLURM_GPULOCK_SRUN_";
+/// Slurm's `cli_filter.lua`, which runs inside srun. `--export` is a comma list, so a GRES's commas become `+`.
+pub const CLI_FILTER: &str = r#"function gpulock_pass_on(options)
+  if options.type ~= "srun" then return end
+  local name, depth = "SLURM_GPULOCK_SRUN_", 1
+  while os.getenv(name .. depth) do depth = depth + 1 end
+  local gres = options.gres and "--gres=" .. options.gres:gsub(",", "+") .. " " or ""
+  local overlap = options.overlap == "set" and "--overlap " or ""
+  local others = (options.export or "ALL"):gsub("^" .. name .. "[^,]*,", "")
+  options.export = name .. depth .. "=" .. gres .. overlap .. "--," .. others
+end
+function slurm_cli_pre_submit(options) gpulock_pass_on(options) return slurm.SUCCESS end
+function slurm_cli_setup_defaults() return slurm.SUCCESS end
+function slurm_cli_post_submit() return slurm.SUCCESS end"#;
 
 /// The options of srun that never take the next word as their value.
 const SHORT_FLAGS: &str = "EHOQVXZhlsuv";
@@ -22,8 +40,15 @@ pub struct SrunOptions {
 }
 
 impl SrunOptions {
-    /// `None` if srun runs on another machine, or starts a heterogeneous step.
     pub fn of_this_step() -> Option<SrunOptions> {
+        match (1..).map_while(|depth| var(format!("{PASSED_ON}{depth}")).ok()).last() {
+            Some(line) => SrunOptions::parse(&Vec::from_iter(line.replace('+', ",").split(' '))),
+            None => SrunOptions::on_command_line(),
+        }
+    }
+
+    /// `None` if srun runs on another machine, or starts a heterogeneous step.
+    fn on_command_line() -> Option<SrunOptions> {
         // Only an address of this machine can be bound. Nothing is sent.
         UdpSocket::bind((var("SLURM_SRUN_COMM_HOST").ok()?.parse::<IpAddr>().ok()?, 0)).ok()?;
         // Asking for the owner is far cheaper than reading what a process is.

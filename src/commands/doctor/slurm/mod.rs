@@ -4,6 +4,7 @@ mod configuration;
 mod gres;
 mod health;
 mod prologs;
+mod steps;
 
 use super::{Finding, Subject, hooks};
 use crate::scheduler::slurm::controller::Controller;
@@ -57,7 +58,9 @@ fn examine(subject: &Subject, controller: &Controller) -> Result<Vec<Finding>, C
     }
     if !has_no_gpus {
         findings.extend(hooks::installation());
-        findings.extend(prologs::check(&configuration));
+        let can_span_nodes = ask(&["-o", "show", "partition"])?.lines().any(lets_jobs_span_nodes);
+        findings.extend(prologs::check(&configuration, can_span_nodes));
+        findings.extend(steps::check(subject, &configuration, nodes.clone()));
         findings.extend(health::check(&configuration, nodes));
         findings.push(leftovers(&configuration));
     }
@@ -67,6 +70,13 @@ fn examine(subject: &Subject, controller: &Controller) -> Result<Vec<Finding>, C
         findings.push(configuration.extend(advice, "TaskPlugin", "task/cgroup").run(&RESTART));
     }
     Ok(findings)
+}
+
+/// `partition` is a line of `scontrol -o show partition`.
+fn lets_jobs_span_nodes(partition: &str) -> bool {
+    let has = |field| partition.split_whitespace().any(|it| it == field);
+    partition.starts_with("PartitionName=")
+        && !["TotalNodes=0", "TotalNodes=1", "MaxNodes=1"].into_iter().any(has)
 }
 
 fn leftovers(configuration: &SlurmConfiguration) -> Finding {

@@ -14,7 +14,7 @@ fn programs(configuration: &SlurmConfiguration, hook: &str) -> Vec<PathBuf> {
     configuration.values(hook).flat_map(expand).collect()
 }
 
-pub fn check(configuration: &SlurmConfiguration) -> Vec<Finding> {
+pub fn check(configuration: &SlurmConfiguration, can_span_nodes: bool) -> Vec<Finding> {
     let ours = |hook| programs(configuration, hook).into_iter().find(|path| Program::at(path).runs_gpulock());
     // TaskProlog works alone, but what Prolog takes only Epilog gives back.
     let with_prolog = if ours("Prolog").is_some() { Level::Fault } else { Level::Advice };
@@ -56,8 +56,9 @@ pub fn check(configuration: &SlurmConfiguration) -> Vec<Finding> {
     findings.push(match has_flag("Alloc") {
         true if has_flag("DeferBatch") => Finding::ok("PrologFlags has Alloc and DeferBatch"),
         true => {
-            let text = "PrologFlags lacks DeferBatch, so a job fails if GPUs are still held on any node but its first";
-            configuration.extend(Finding::advice(text), "PrologFlags", "DeferBatch").run(&RECONFIGURE)
+            let text = "PrologFlags lacks DeferBatch, so a job can fail when any node but its first has no GPUs for it";
+            let level = if can_span_nodes { with_prolog } else { Level::Advice };
+            configuration.extend(Finding::new(level, text), "PrologFlags", "DeferBatch").run(&RECONFIGURE)
         }
         false => {
             let text =
