@@ -11,7 +11,7 @@ use crate::model::fault::{Fault, Lack};
 use crate::model::record::{Holder, Job, Record, SchedulerName};
 use crate::model::variables::{self, HOLD, Style, Variables};
 use crate::model::{node::Node, request::Request};
-use crate::pool::{Pool, Side, asking::Asking, hold::Hold, store::Writable};
+use crate::pool::{Pool, Side, asking::Asking, error::PoolError, hold::Hold, store::Writable};
 use crate::scheduler::error::JobError;
 use crate::scheduler::grid_engine::job::{GridEngine, SHEPHERD};
 use crate::scheduler::slurm::{job::TRUE_RUN, report::error::UNKNOWN_JOB};
@@ -20,10 +20,13 @@ use crate::settings::Settings;
 use crate::sys::process::{self, Liveness, ProcessId};
 use crate::sys::{self, child::ChildError, mark};
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 /// By default this comes to five minutes. A backup controller takes over after two.
-const SILENT_QUERIES: u32 = 30;
+const QUERIES_UNTIL_LATE: u32 = 30;
+/// What scontrol says when it gives up on the controller sooner than `query_timeout`.
+const SILENCE: [&str; 2] = ["Unable to contact slurm controller", "Socket timed out"];
 
 /// Slurm's TaskProlog. Returns its exit code.
 pub fn task_hook(invocation: &Invocation, scheduler: &dyn Scheduler) -> u8 {
@@ -93,22 +96,53 @@ pub fn grant(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Va
     Ok(Some([slurm_task::own_variables(settings, run.role, of_step)?, true_run].concat()))
 }
 
-/// Only Slurm's controller can requeue a job, so while it is silent the job's script has to wait where it is.
+fn is_slurms_task_hook(run: &JobRun) -> bool {
+    run.id.scheduler == SchedulerName::Slurm && run.role == Role::TaskHook
+}
+
+fn is_slurm_step(run: &JobRun) -> bool {
+    run.id.scheduler == SchedulerName::Slurm && slurm_step::is_in_srun(run)
+}
+
+/// Only Slurm's controller can requeue a job, so while it is silent a task has to wait where it is.
 fn ask(settings: &Settings, scheduler: &dyn Scheduler) -> Result<BookedJob, JobError> {
     let run = scheduler.job();
-    let waits = run.id.scheduler == SchedulerName::Slurm
-        && run.role == Role::TaskHook
-        && !slurm_step::is_in_srun(&run);
-    let deadline = Instant::now() + settings.query_timeout * SILENT_QUERIES;
-    loop {
+    if !is_slurms_task_hook(&run) {
+        return scheduler.ask(settings);
+    }
+    let (start, is_script) = (Instant::now(), !is_slurm_step(&run));
+    let is_late = || start.elapsed() > settings.query_timeout * QUERIES_UNTIL_LATE;
+    let is_worth_retrying = |complaint: &str| {
+        SILENCE.iter().any(|it| complaint.contains(it))
+            || (is_script && !is_late() && !complaint.contains(UNKNOWN_JOB))
+    };
+    let booked = loop {
         match scheduler.ask(settings) {
-            Err(JobError::Query(ChildError::TimedOut { .. })) if waits && Instant::now() < deadline => {}
-            Err(JobError::Query(ChildError::Failed { complaint, .. }))
-                if waits && Instant::now() < deadline && !complaint.contains(UNKNOWN_JOB) =>
-            {
+            Err(JobError::Query(ChildError::TimedOut { .. })) => {}
+            Err(JobError::Query(ChildError::Failed { complaint, .. })) if is_worth_retrying(&complaint) => {
                 std::thread::sleep(settings.query_timeout / 10);
             }
-            answer => return answer,
+            answer => break answer?,
+        }
+    };
+    // The wait counts towards the job's time limit, and a requeue gives all of that back.
+    if is_script && is_late() {
+        let waited = crate::text::age(start.elapsed().as_secs());
+        let error = JobError::Recorded(format!("the job has waited {waited} for the controller to answer"));
+        if scheduler.refuse(settings, &error) {
+            return Err(error);
+        }
+    }
+    Ok(booked)
+}
+
+/// Waits until no other task of the job is asking. Under Slurm, that takes as long as the controller is silent.
+fn wait_for_turn(settings: &Settings, run: &JobRun) -> Result<Asking, PoolError> {
+    loop {
+        match Asking::wait(settings, Side::Users, run.id) {
+            Err(PoolError::File(error))
+                if error.kind() == ErrorKind::TimedOut && is_slurms_task_hook(run) => {}
+            turn => return turn,
         }
     }
 }
@@ -125,8 +159,11 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
     if run.role != Role::Script && inventory.has_no_gpus() {
         return Ok(None);
     }
-    JobError::check_settings(settings)?;
-    let _one_task_at_a_time = Asking::wait(settings, Side::Users, run.id)?;
+    // A step cannot go back to the queue, so the query gets to say whether the settings matter to it.
+    if !is_slurm_step(&run) {
+        JobError::check_settings(settings)?;
+    }
+    let _one_task_at_a_time = wait_for_turn(settings, &run)?;
     // The tasks of a step are all to fail for one reason. A script may try again.
     let leave_reason = |job: &Job, error: &JobError| {
         if run.role == Role::TaskHook && !matches!(error, JobError::Recorded(_)) {
@@ -177,7 +214,14 @@ fn recall_or_take(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Opti
 
 /// What this run of the job has already been told on this node: by root's prolog, or in this same step.
 pub fn recall(settings: &Settings, run: &JobRun) -> Result<Option<Variables>, JobError> {
-    if let Some(mut variables) = run.earlier_answer(settings, &Pool::Jobs.scan(settings)?, |_| true)? {
+    let mut scan = Pool::Jobs.scan(settings)?;
+    // Prolog runs once. Where it refused a job that lives on, each step tries again, as the cause may be gone.
+    // Not while a GPU is broken, since a task takes those that Slurm picked in whatever state they are.
+    let is_sound = |node: Node| node.devices.iter().all(|device| device.fault.is_none());
+    let tries_again =
+        || is_slurm_step(run) && device_source(settings, Side::Users).load().is_ok_and(is_sound);
+    scan.refusals.retain(|it| it.job.id == run.id && !tries_again());
+    if let Some(mut variables) = run.earlier_answer(settings, &scan, |_| true)? {
         // Slurm's root prolog does not see the job's environment.
         variables
             .retain(|(name, _)| name != variables::APPTAINER_FILE || !apptainer::caller_has_own_env_file());

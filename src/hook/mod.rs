@@ -56,7 +56,7 @@ pub fn run(root: Root, stage: Stage, scheduler: &dyn Scheduler, overrides: &Over
             // `observe` may have been switched while the job ran.
             epilog(root, &Settings { observe: false, ..settings.clone() }, scheduler);
             epilog(root, &settings.for_observing(), scheduler);
-            scheduler.after_epilog();
+            scheduler.after_epilog(root, &settings);
         }
         (Err(error), Stage::Prolog) => return refuse(&Settings::default(), scheduler, &error.into()),
         (Err(error), Stage::Epilog) => say(error),

@@ -75,7 +75,7 @@ pub trait Scheduler {
     }
 
     /// The last thing that root's epilog does.
-    fn after_epilog(&self) {}
+    fn after_epilog(&self, _root: Root, _settings: &Settings) {}
 
     /// What this hook exits with after a refusal.
     fn exit_code(&self, fault: Fault) -> u8;

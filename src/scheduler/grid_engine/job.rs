@@ -16,7 +16,7 @@ use crate::scheduler::error::JobError;
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{self, Process, ProcessId};
-use crate::sys::{self, mark, privilege::Privilege};
+use crate::sys::{self, mark, privilege::Privilege, privilege::Root};
 use crate::text::{printable, say};
 use std::env::var;
 use std::path::PathBuf;
@@ -294,7 +294,7 @@ impl Scheduler for GridEngine {
         folder.is_some_and(|it| refusal::replace_qrsh_command(it, &format!("gpulock: {error}")).is_ok())
     }
 
-    fn after_epilog(&self) {
+    fn after_epilog(&self, _: Root, _: &Settings) {
         let _ = self.folder.as_ref().map(refusal::report_to_execd);
     }
 

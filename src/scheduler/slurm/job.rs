@@ -5,7 +5,7 @@ use super::report::{JobPart, SlurmReport, host_list::HostList};
 use super::requeue::{JobComment, RefusedJob};
 use super::step::{STEP_DAEMON, Step};
 use super::{health, picks};
-use crate::acquire::NewHold;
+use crate::acquire::{NewHold, device_source};
 use crate::model::booking::Picked;
 use crate::model::fault::Fault;
 use crate::model::node::Node;
@@ -17,7 +17,7 @@ use crate::scheduler::error::JobError;
 use crate::scheduler::{BookedJob, Finder, Hook, JobRun, Role, Scheduler, Stage};
 use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{Process, ProcessId};
-use crate::sys::{self, mark, privilege::Privilege};
+use crate::sys::{self, mark, privilege::Privilege, privilege::Root};
 use crate::text::{print, printable};
 use std::cell::OnceCell;
 use std::env::var;
@@ -33,6 +33,8 @@ pub const FINDER: Finder = Finder {
 /// It stands in for `SLURM_RESTART_COUNT`, which TaskProlog lowers to the last of these.
 pub const TRUE_RUN: &str = "GPULOCK_SLURM_RUN";
 const RESTARTS: &str = "SLURM_RESTART_COUNT";
+/// In Epilog: that of the job's script, and the highest of its steps.
+const EXIT_CODES: [&str; 2] = ["SLURM_JOB_EXIT_CODE", "SLURM_JOB_DERIVED_EC"];
 
 pub struct Slurm {
     run: JobRun,
@@ -204,6 +206,10 @@ impl Scheduler for Slurm {
 
     fn ask(&self, settings: &Settings) -> Result<BookedJob, JobError> {
         let (report, _) = self.answer(&self.controller(settings))?;
+        // Whichever line of the settings is wrong, a job with no GRES of any name needs no GPU.
+        if report.has_gres {
+            JobError::check_settings(settings)?;
+        }
         let account = var("SLURM_JOB_ACCOUNT").ok().filter(|it| !it.is_empty());
         let job = Job {
             id: self.run.id,
@@ -274,6 +280,19 @@ impl Scheduler for Slurm {
             let _ = print(&message(&error.to_string()));
         }
         is_requeued
+    }
+
+    /// A GPU that fails takes its job with it. Looking now keeps the next job, which may have no queue to go back
+    /// to, off the node. The controller is asked only if the driver shows a fault.
+    fn after_epilog(&self, root: Root, settings: &Settings) {
+        let has_failed = EXIT_CODES.into_iter().any(|name| var(name).is_ok_and(|code| code != "0"));
+        let has_fault = || match device_source(settings, Side::Jobs(root)).load_fresh() {
+            Ok(node) => node.devices.iter().any(|device| device.fault.is_some()),
+            Err(error) => !error.may_come_from_overload(),
+        };
+        if has_failed && !self.is_in_jobs_cgroup && !settings.observe && has_fault() {
+            let _ = health::report(root, settings);
+        }
     }
 
     /// A Prolog that fails drains the node, and a TaskProlog only fails its task.

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A shortage or an unreachable controller never drains the node, and never kills running work.
+# A shortage or a failing query never drains the node, and never kills running work.
 # rig: -g named -r 5 -c Prolog=@GPULOCK@ -c TaskProlog=@GPULOCK@ -c Epilog=@GPULOCK@
 . "$(dirname "$0")/common.sh"
 use_cards 'job_wait = "1s"' 'requeue_limit = 1'
@@ -27,20 +27,24 @@ expect_match 'cannot get 1 GPU.*carried on' "$(output "$job")"
 expect_match 'Restarts=0 ' "$(scontrol show job "$job")"
 finish squatter-n2 && wait
 
-use_cards 'scontrol = "sh -c \"sleep 600\""' 'query_timeout = "100ms"'
+# Only silence is waited out. A script gives up on an scontrol that keeps failing in another way.
+echo 'echo out of order >&2; exit 1' >"$shared/broken"
+use_cards "scontrol = 'sh $shared/broken'" 'query_timeout = "100ms"'
 job=$(submit alice --gres=cards:1 --wrap 'echo ran')
 eventually prints FAILED state "$job"
-expect_match 'no answer within 100ms' "$(output "$job")"
+expect_match 'cannot ask the scheduler' "$(output "$job")"
 expect_nothing reason
 
 # These are the node's own faults. srun has no queue to go back to, but its next try goes elsewhere.
 use_cards 'colour = "blue"'
-expect_match 'unknown key .colour.' "$(as-user alice srun -w n1 true 2>&1 || true)"
+expect_match 'unknown key .colour.' "$(as-user alice srun -w n1 --gres=cards:1 true 2>&1 || true)"
+eventually no_jobs
 
 configure 'resource = "cards"' 'nvml_library = "/missing/libnvidia-ml.so.1"'
 as-user alice srun true
 expect_match 'the job booked GPUs, but' "$(as-user alice srun --gres=cards:1 true 2>&1 || true)"
 expect_match 'colour.*libnvidia-ml' "$(sinfo -h -N -o %E)"
+eventually no_jobs
 use_cards
 for node in n1 n2; do gpulock --node $node health-check; done
 

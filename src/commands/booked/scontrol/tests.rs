@@ -89,6 +89,7 @@ fn without_the_seal_a_hook_takes_only_one_plain_record() {
 #[test]
 fn reports_the_asked_part_of_a_heterogeneous_job() {
     let expected = SlurmReport {
+        has_gres: true,
         cpus: "0".into(),
         booking: Booking { amount: 2.0, ..Booking::default() },
         owner_uid: Some(65534),

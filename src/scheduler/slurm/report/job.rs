@@ -66,7 +66,12 @@ impl SlurmListing {
         if gres.is_empty() && self.state == COMPLETING {
             return Err(not_running());
         }
-        Ok(SlurmReport { booking: gres::booking(&gres, resource)?, cpus, ..self.summary })
+        Ok(SlurmReport {
+            booking: gres::booking(&gres, resource)?,
+            has_gres: !gres.is_empty(),
+            cpus,
+            ..self.summary
+        })
     }
 }
 

@@ -27,6 +27,8 @@ pub struct JobOnNode<'a> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlurmReport {
     pub booking: Booking,
+    /// Whether the job has any GRES on the node, of whatever name.
+    pub has_gres: bool,
     /// Slurm's numbers for the job's CPUs on the node, as in `0-3,8`. Only plain text has them.
     pub cpus: String,
     /// `None` when the job's own text imitates the line that names the owner.
