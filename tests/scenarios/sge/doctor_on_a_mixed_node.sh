@@ -5,7 +5,7 @@
 . "$(dirname "$0")/common.sh"
 . "$(dirname "$0")/../doctor.sh"
 two_models
-install_hooks
+install_shepherd
 expect_healthy
 
 offer() { qconf -mattr exechost complex_values "$1" node1 2>/dev/null; }

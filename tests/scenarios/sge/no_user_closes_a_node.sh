@@ -33,10 +33,22 @@ expect 8 "$(grep -o 'refused job=[0-9]*' "$shared/syslog" | sort -u | wc -l)"
 install_sensor
 eventually reported gpu=4 gpu_a100=2 gpu_h100=0
 try gpu=1,{h_vmem=48M,h_vmem=96M,h_data=4M,h_data=16M,h_stack=512K,s_stack=128K,h_fsize=64K,h_core=0,h_rss=1,h_cpu=1}
-# Lower limits than those keep a queue's prolog from starting. gpulock-shepherd runs before they apply.
+
+# The one way in: a job whose variables do not fit its own limit keeps any prolog from starting. doctor says so.
+value=$(printf 'x%.0s' {1..9000})
+for i in {1..600}; do echo "#$ -v V$i=$value"; done >"$shared/crowded"
+expect_match 'FAULT +the prolog .* tiny h_vmem' "$(gpulock doctor --quiet || true)"
+set_queue prolog root@/bin/true
+job=$(submit alice -l gpu=1,h_vmem=1 "$shared/crowded")
+eventually sh -c 'qstat -f -qs E -u nobody | grep all.q'
+# gpulock-shepherd runs before the limits apply.
 for hook in prolog epilog; do set_queue $hook NONE; done
 install_shepherd
-try gpu=1,{h_vmem=8M,h_vmem=16M,h_data=1M} gpu=2,gpu_type='?1*' gpu=1.5
+qmod -c all.q
+eventually no_jobs
+expect_match "granted job=$job " "$(<"$shared/syslog")"
+expect_open_queues
+try gpu=1,{h_vmem=1,s_vmem=1,h_vmem=8M,h_vmem=16M,h_data=1M} gpu=2,gpu_type='?1*' gpu=1.5
 eventually reported gpu=4 gpu_a100=2
 expect_silence sed -n '/load sensor/p' "$shared/syslog"
 start after -l gpu=4 >/dev/null

@@ -20,7 +20,7 @@ pub fn check(
     let release = help.lines().next().unwrap_or_default().trim();
     let has_hook =
         |step| queues.iter().chain([configuration.deciding(step)]).any(|it| !it.get(step).is_empty());
-    let runs_hooks = !has_shepherd(configuration) || has_hook("prolog") || has_hook("epilog");
+    let runs_hooks = has_hook("prolog") || has_hook("epilog");
     let findings = [
         Some(load_sensor(configuration)),
         Some(leftovers(qconf, configuration, release)),
@@ -45,7 +45,13 @@ pub fn has_shepherd(configuration: &Configuration) -> bool {
 }
 
 /// `gpulock-shepherd` stands for the prolog, the epilog and the starter of every queue.
-pub fn shepherd(qconf: &Qconf, configuration: &Configuration, queues: &[Object]) -> Vec<Finding> {
+/// `is_covered` says that each queue has hooks that can stay in its place.
+pub fn shepherd(
+    qconf: &Qconf,
+    configuration: &Configuration,
+    queues: &[Object],
+    is_covered: bool,
+) -> Vec<Finding> {
     let command = shepherd_cmd(configuration);
     if has_shepherd(configuration) {
         let found = Finding::ok(format_args!("the shepherd_cmd is {command}"));
@@ -54,6 +60,10 @@ pub fn shepherd(qconf: &Qconf, configuration: &Configuration, queues: &[Object])
     let is_missing = !command.is_empty() && Program::at(Path::new(command)) == Program::Missing;
     let finding = if is_missing {
         Finding::fault(format_args!("the shepherd_cmd, {command}, cannot run"))
+    } else if !is_covered {
+        Finding::fault(
+            "the shepherd_cmd is not gpulock-shepherd, which gives the jobs of every queue their GPUs",
+        )
     } else if qconf.settings.confine && queues.iter().any(|queue| queue.list("pe_list").next().is_some()) {
         Finding::fault("confine is on, but only gpulock-shepherd can confine a parallel job's tasks")
     } else {
@@ -61,7 +71,7 @@ pub fn shepherd(qconf: &Qconf, configuration: &Configuration, queues: &[Object])
     };
     let (finding, link) = with_link(finding, "shepherd");
     vec![match command.is_empty() || is_missing {
-        true => configuration.set(finding, "shepherd_cmd", &link),
+        true => configuration.set(finding, "shepherd_cmd", &link).note("then restart sge_execd"),
         false => finding.note(format_args!("end {command} with this in place of sge_shepherd: exec {link}")),
     }]
 }

@@ -20,58 +20,95 @@ pub fn check(
     }
     let has_shepherd = execd::has_shepherd(configuration);
     let mut findings = Vec::new();
+    let mut is_covered = true;
     for queue in queues {
-        for step in ["prolog", "epilog"] {
-            let value = Some(queue.get(step)).filter(|value| !value.is_empty());
-            let value = value.unwrap_or(configuration.deciding(step).get(step));
-            findings.extend(root_hook(queue, step, value, has_shepherd));
-        }
-        let spanning = if has_shepherd { None } else { qconf.spanning_environments(queue)?.first().copied() };
+        let hooks = ["prolog", "epilog"].map(|step| QueueHook::of(queue, step, configuration));
+        let has_hooks = hooks.iter().all(|hook| hook.program().runs_gpulock());
+        is_covered &= has_hooks && hooks.iter().all(|hook| hook.reason_to_remove().is_none());
+        findings.extend(hooks.iter().flat_map(QueueHook::check));
+        let needs_starter = has_hooks && !has_shepherd;
+        let spanning =
+            if needs_starter { qconf.spanning_environments(queue)?.first().copied() } else { None };
         findings.extend(starter(queue, spanning));
     }
-    findings.extend(execd::shepherd(qconf, configuration, queues));
-    Ok(findings)
+    // First, because the fixes that remove a queue's hooks rely on it.
+    Ok(execd::shepherd(qconf, configuration, queues, is_covered).into_iter().chain(findings).collect())
 }
 
 fn set(finding: Finding, queue: &Object, key: &str, value: &str) -> Finding {
     finding.run(&["qconf", "-mattr", "queue", key, value, &queue.instance()])
 }
 
-/// `value` is `[USER@]PROGRAM [ARGUMENT...]`.
-fn root_hook(queue: &Object, step: &str, value: &str, has_shepherd: bool) -> Vec<Finding> {
-    let (user, command) =
-        value.split_once('@').filter(|(user, _)| !user.contains('/')).unwrap_or(("", value));
-    let path = Path::new(command.split(' ').next().unwrap_or_default());
-    let (hook, ours) =
-        (format!("the {step} of {}", queue.instance()), format!("{} {step}", hooks::program()));
-    let replace = |problem: &str, command: &str| {
-        set(Finding::fault(format_args!("{hook} {problem}")), queue, step, &format!("root@{command}"))
-    };
-    let program = Program::at(path);
-    let mut findings = match program {
-        _ if has_shepherd && (value.is_empty() || program == Program::Other) => return Vec::new(),
-        _ if value.is_empty() => return vec![replace("is not set", &ours)],
-        Program::Missing => return vec![replace(&format!("is {}, which cannot run", path.display()), &ours)],
-        Program::Older => {
-            return vec![replace(&format!("is {}, an older GPU script", path.display()), &ours)];
-        }
-        Program::Gpulock if !command.split(' ').any(|word| word == step) => {
-            return vec![replace(&format!("does not say `{step}`"), &ours)];
-        }
-        Program::Other => {
-            let fault = Finding::fault(format_args!("{hook} does not call gpulock"));
-            vec![hooks::call_from(fault, path, &ours)]
-        }
-        Program::Gpulock | Program::Caller => Vec::new(),
-    };
-    if user != "root" {
-        findings.push(replace("does not run as root", command));
+/// Grid Engine starts a prolog or an epilog with the job's variables, and under its memory limit.
+const OPEN_TO_USERS: &str = "runs under each job's limits, so a tiny h_vmem can put the queue in error";
+
+/// The prolog or the epilog of a queue: its own, or else that of the host or the cell.
+struct QueueHook<'a> {
+    queue: &'a Object,
+    step: &'a str,
+    configuration: &'a Configuration,
+    user: &'a str,
+    command: &'a str,
+}
+
+impl<'a> QueueHook<'a> {
+    fn of(queue: &'a Object, step: &'a str, configuration: &'a Configuration) -> QueueHook<'a> {
+        let value = Some(queue.get(step)).filter(|value| !value.is_empty());
+        // `[USER@]PROGRAM [ARGUMENT...]`
+        let value = value.unwrap_or(configuration.deciding(step).get(step));
+        let (user, command) =
+            value.split_once('@').filter(|(user, _)| !user.contains('/')).unwrap_or(("", value));
+        QueueHook { queue, step, configuration, user, command }
     }
-    findings.extend(hooks::unguarded(&hook, path));
-    if findings.is_empty() {
-        findings.push(Finding::ok(format_args!("{hook} is {value}")));
+
+    fn path(&self) -> &Path {
+        Path::new(self.command.split(' ').next().unwrap_or_default())
     }
-    findings
+
+    fn program(&self) -> Program {
+        if self.command.is_empty() { Program::Other } else { Program::at(self.path()) }
+    }
+
+    /// Why `gpulock-shepherd` has to take its place.
+    fn reason_to_remove(&self) -> Option<String> {
+        let path = self.path().display();
+        // A site's JSV may reject such jobs, which cannot be told from here.
+        let has_jsv = !self.configuration.deciding("jsv_url").get("jsv_url").is_empty();
+        match self.program() {
+            Program::Missing => Some(format!("is {path}, which cannot run")),
+            Program::Older => Some(format!("is {path}, an older GPU script")),
+            Program::Gpulock if !self.command.split(' ').any(|word| word == self.step) => {
+                Some(format!("does not say `{}`", self.step))
+            }
+            Program::Gpulock if !has_jsv => Some(OPEN_TO_USERS.into()),
+            _ => None,
+        }
+    }
+
+    fn check(&self) -> Vec<Finding> {
+        let (queue, step) = (self.queue, self.step);
+        let hook = format!("the {step} of {}", queue.instance());
+        if let Some(reason) = self.reason_to_remove() {
+            let fault = Finding::fault(format_args!("{hook} {reason}"))
+                .note("gpulock-shepherd needs no such hook; once sge_execd runs with it:");
+            return vec![match queue.get(step).is_empty() {
+                true => self.configuration.set(fault, step, "none"),
+                false => set(fault, queue, step, "NONE"),
+            }];
+        }
+        if !self.program().runs_gpulock() {
+            return Vec::new();
+        }
+        let finding = match self.user {
+            "root" => Finding::advice(format_args!("{hook} {OPEN_TO_USERS}"))
+                .note("have a JSV reject jobs with h_vmem, s_vmem, h_data or s_data below 256M"),
+            _ => {
+                let fault = Finding::fault(format_args!("{hook} does not run as root"));
+                set(fault, queue, step, &format!("root@{}", self.command))
+            }
+        };
+        [finding].into_iter().chain(hooks::unguarded(&hook, self.path())).collect()
+    }
 }
 
 /// `spanning` is a parallel environment whose jobs reach hosts where no prolog runs.
