@@ -113,6 +113,35 @@ fn what_only_hooks_need_is_checked_where_there_is_a_scheduler() {
 }
 
 #[test]
+fn an_rsmap_on_a_mixed_node_is_a_fault_once_jobs_can_ask_for_a_model() {
+    let double = Double::new("mixed");
+    let node = Sandbox::on(&double);
+    let captures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/captures/open-cluster-scheduler");
+    // Open Cluster Scheduler's own answers, with one more complex, and the host's values replaced.
+    let qconf = format!(
+        "case $1 in
+            -sc) sed '/^gpu /a gpu_a100 gpu_a100 INT <= YES YES 0 0' {captures}/qconf-sc.txt ;;
+            -se) sed \"s/gpu=4(0 0 1 1)/$VALUES/\" {captures}/repeated.qconf-se ;;
+        esac"
+    );
+    node.set(&format!("qconf = ['sh', {:?}]", node.path("qconf")));
+    node.set(&format!("qstat = ['sh', '-c', 'cat {captures}/unknown-job.xml']"));
+    let with = |values: &str| {
+        node.write("qconf", &qconf.replace("$VALUES", values));
+        node.sh("$G doctor --scheduler sge --node node1").finish()
+    };
+
+    let fault =
+        finding(&with("gpu=4(0 1 2 3),gpu_a100=2"), "FAULT", "the RSMAP `gpu` picks GPUs of any model");
+    assert!(fault.ends_with("make it an INT consumable, so that gpulock picks them"), "{fault}");
+    let counted = with("gpu=4,gpu_a100=2");
+    finding(&counted, "ok", "`gpu_a100` on node1 is 2");
+    let without_models = with("gpu=4(0-3)");
+    finding(&without_models, "advice", "jobs cannot choose among");
+    assert!(!counted.out.contains("RSMAP") && !without_models.out.contains("RSMAP"));
+}
+
+#[test]
 fn confinement_needs_cgroups_that_can_be_changed() {
     if lacks(&["root", "unshare"]) {
         return;
