@@ -12,7 +12,7 @@ ln -s "$(command -v srun)" "$shared/far"
 start script -w n1 -n4 --gres=cards:a100:2,cards:t4:2 >/dev/null
 eventually started script
 mapfile -t variables < <(grep ^SLURM_ "$shared/script.env")
-far() { as-user alice env "${variables[@]}" KEPT=1 "$shared/far" -n1 "$@"; }
+far() { as-user alice env "${variables[@]}" KEPT=1 "$shared/far" -Q -n1 "$@"; }
 gets() { expect "[$1]" "$(far "${@:2}" /bin/sh -c "echo [\${CUDA_VISIBLE_DEVICES-unset}]" 2>&1)"; }
 
 # Slurm itself tells a task nothing of these options.
@@ -27,6 +27,9 @@ gets 0,1,2,3 --exact
 expect 4 "$(queries)"
 
 cure advice 'without a cli_filter'
+# Just after a reconfiguration Slurm can turn a step away, and srun would wait two minutes to try again.
+eventually far --immediate true
+expect "$(sed -n '/^function gpulock/,/^function slurm_cli_post/p' "$(dirname "$0")/../../../docs/slurm.md")" "$(<"$CLUSTER_DIR/cli_filter.lua")"
 : >"$shared/queries"
 gets 0,1,2,3
 gets 0,1,2,3 --exact
