@@ -8,7 +8,7 @@ use super::{AcquireError, NewHold, device_source, shortage};
 use crate::device::drain::Drained;
 use crate::model::record::{Holder, Job, JobId, Record};
 use crate::model::{node::Node, request::Request};
-use crate::pool::{Side, error::PoolError, hold::Hold, scan::Care, store::Writable};
+use crate::pool::{Side, error::PoolError, hold::Hold, store::Writable};
 use crate::settings::Settings;
 use crate::sys::{privilege::Root, wait};
 use std::time::{Duration, Instant};
@@ -28,7 +28,7 @@ pub fn take(
     let mut saw_memory = false;
     loop {
         let drained = Drained::unless_needless(settings, request)?;
-        let attempt = Attempt { settings, node: &node, request, new, care: Care::Full, each_second: &|| {} };
+        let attempt = Attempt { settings, node: &node, request, new, shortcut: None, each_second: &|| {} };
         let decide = |_: &_, holds: &[Hold]| {
             let conditions = Conditions { settings, node: &node, holds, drained: &drained };
             Survey::new(&conditions, request, new, Vec::new())?.choose(|_| true)

@@ -14,7 +14,7 @@ use crate::model::turn::{Ticket, Turn, Waiter, WaiterState};
 use crate::model::variables::{self, HOLD, Variables};
 use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse};
 use crate::pool::queue::Place;
-use crate::pool::{self, Side, heir, hold::Hold, scan::Care, store::Writable, watch::Watch};
+use crate::pool::{self, Pool, Side, heir, hold::Hold, shortcut::Shortcut, store::Writable, watch::Watch};
 use crate::sys::{self, dir::Dir, mark, process::Liveness, process::Pid};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,6 +23,8 @@ pub struct InLine<'a> {
     scope: Option<Scope>,
     scope_search: ScopeSearch,
     place: Place,
+    /// Whether it arrived behind a long backlog of its user's.
+    came_from_far_back: bool,
     /// When it first joined the queue.
     arrival: Option<Duration>,
     /// What the last survey found that it could use, before yielding to anybody.
@@ -50,8 +52,16 @@ impl<'a> InLine<'a> {
     /// so that a burst of arrivals does not hold up the head.
     pub fn arrive(applicant: &'a Applicant, node: &Node) -> Result<InLine<'a>, AcquireError> {
         let (place, scope_search) = (Place::default(), ScopeSearch::Due);
-        let mut line =
-            InLine { applicant, scope: None, scope_search, place, arrival: None, turn: None, seen: None };
+        let mut line = InLine {
+            applicant,
+            scope: None,
+            scope_search,
+            place,
+            came_from_far_back: false,
+            arrival: None,
+            turn: None,
+            seen: None,
+        };
         let Applicant { settings, request, new, inherited, .. } = applicant;
         if !line.may_wait() || request.is_for_nothing() {
             return Ok(line);
@@ -62,6 +72,7 @@ impl<'a> InLine<'a> {
             return Ok(line);
         }
         let is_far_back = line.place.is_behind_long_backlog();
+        line.came_from_far_back = is_far_back;
         let join_backlog =
             |line: &mut Self, survey: &Survey| Ok(is_far_back && line.join_backlog(node, survey));
         if is_far_back
@@ -153,33 +164,46 @@ impl<'a> InLine<'a> {
     }
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
+        let Applicant { settings, request, .. } = self.applicant;
+        let needs_one_device = request.count == Count::Exactly(1)
+            && request.memory.or(request.min_memory).is_none()
+            && settings.max_gpus_per_user.is_none()
+            && self.scope.is_none();
         // A waiter is woken by a holder's end, before anybody has reaped it, which a glance would miss.
-        self.attempt_with(node, if self.has_joined() { Care::Full } else { Care::Glance })
+        let shortcut = match self.has_joined() {
+            false => Some(Shortcut::Glance),
+            // The rest of its sweep will fill whatever room there is, so it does not matter which it takes.
+            true if self.came_from_far_back && self.place.has_followers && needs_one_device => {
+                Some(Shortcut::Emptiest(node))
+            }
+            true => None,
+        };
+        self.attempt_with(node, shortcut)
     }
 
-    fn attempt_with(&mut self, node: &Node, care: Care) -> Result<Answer, AcquireError> {
+    fn attempt_with(&mut self, node: &Node, shortcut: Option<Shortcut>) -> Result<Answer, AcquireError> {
         let Applicant { settings, request, new, .. } = self.applicant;
         let (mut watch, mut sees_memory, mut is_unsure) = (Watch::default(), false, false);
         let stamp = self.place.stamper();
         let decide = |pool: &Dir, holds: &[Hold]| {
-            self.search_scope(holds);
+            let is_presumed = |it: &Hold| it.liveness == Liveness::Unknown && it.pool() == Pool::Users;
+            is_unsure = shortcut.is_some() && holds.iter().any(is_presumed);
+            if !(is_unsure && self.has_joined()) {
+                self.search_scope(holds);
+            }
             if let Some(scope) = &mut self.scope {
                 scope.leave_ended(|id| holds.iter().any(|hold| hold.record.id == id));
             }
-            let is_presumed = |it: &Hold| {
-                it.liveness == Liveness::Unknown && matches!(it.record.holder, Holder::Command { .. })
-            };
-            is_unsure = care == Care::Glance && holds.iter().any(is_presumed);
             self.survey(node, holds, self.applicant.inherited, |line, survey| {
                 sees_memory = survey.sees_unexplained_memory();
                 line.decide(pool, node, survey, (!is_unsure).then_some(&mut watch))
             })
         };
-        match (Attempt { settings, node, request, new, care, each_second: &stamp })
+        match (Attempt { settings, node, request, new, shortcut, each_second: &stamp })
             .run(&mut Vec::new(), decide)?
         {
             Outcome::Granted(grant) => Ok(Answer::Granted(grant)),
-            Outcome::Declined(_) if is_unsure => self.attempt_with(node, Care::Full),
+            Outcome::Declined(_) if is_unsure => self.attempt_with(node, None),
             Outcome::Declined(holds) => {
                 self.seen = Some(holds);
                 Ok(Answer::Blocked { watch, sees_memory })
@@ -212,6 +236,8 @@ impl<'a> InLine<'a> {
             outlook = self.place.look(&turn, true)?;
         }
         let is_limited = fairness::is_limited(survey, &turn, &outlook.ahead);
+        // Passing depends on all the holds.
+        outlook.could_pass &= watch.is_some();
         if !is_limited && let Some(record) = fairness::take_or_pass(survey, &turn, &outlook)? {
             return Ok(Some(record));
         }

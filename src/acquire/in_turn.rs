@@ -7,7 +7,7 @@ use crate::device::{Known, Source};
 use crate::model::{node::Node, record::Holder, request::Request, variables::Variables};
 use crate::pool::{Side, error::PoolError, hold::Hold, queue::TICK, watch::Watch};
 use crate::settings::Settings;
-use crate::sys::{process::Liveness, time_slice::ShortSlices, wait};
+use crate::sys::{process::Liveness, wait};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
@@ -41,8 +41,6 @@ pub fn take(
     let mut line = InLine::arrive(applicant, &node)?;
     let mut sample = DeviceSample { settings, node, taken: began };
     let (mut was_woken, mut trouble) = (true, None);
-    // Each hand-off waits for the one before, so a waiter that waits for a processor delays the whole queue.
-    let mut short_slices = None;
     loop {
         let earlier_trouble = trouble.take();
         let watch = match line.tickets_in_the_way()? {
@@ -67,7 +65,6 @@ pub fn take(
         if has_joined {
             notice.show(request, is_news, &mut explain);
         }
-        short_slices.get_or_insert_with(ShortSlices::start);
         was_woken = line.sleep(&watch, deadline);
         // A command is this very process, and thousands may wait, so they do not check.
         if !was_woken

@@ -51,8 +51,9 @@ impl Backlog {
         Backlog::open(front, name)
     }
 
-    pub fn remove_if_empty(&self, front: &TicketFolder) {
-        let _ = front.dir.remove_dir(&self.name);
+    /// True if it was empty.
+    pub fn remove_if_empty(&self, front: &TicketFolder) -> bool {
+        front.dir.remove_dir(&self.name).is_ok()
     }
 }
 

@@ -11,6 +11,7 @@ pub mod heir;
 pub mod hold;
 pub mod queue;
 pub mod scan;
+pub mod shortcut;
 pub mod store;
 mod ticket;
 pub mod watch;
@@ -19,7 +20,7 @@ use crate::settings::Settings;
 use crate::sys::privilege::Root;
 use error::PoolError;
 use hold::Hold;
-use scan::{Care, Scan};
+use scan::Scan;
 use std::io::ErrorKind;
 use std::path::Path;
 use store::Store;
@@ -80,7 +81,7 @@ impl Pool {
 
     /// Needs no mutex, and changes nothing.
     pub fn scan(self, settings: &Settings) -> Result<Scan, PoolError> {
-        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, Care::Full))
+        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, None))
     }
 }
 

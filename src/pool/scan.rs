@@ -3,6 +3,7 @@
 use super::error::PoolError;
 use super::format::{ASKING, LIFELINE, RECORD, RECORD_LIMIT, Stored, device_in};
 use super::hold::{Hold, Locks, Refusal, liveness};
+use super::shortcut::Shortcut;
 use super::store::Store;
 use crate::model::record::Holder;
 use crate::sys::dir::{self, Dir, FileError, optional, read_whole};
@@ -16,18 +17,6 @@ use std::time::Duration;
 /// not read, and count as holding the devices that they are named for.
 const TIME_FOR_EACH_USER: Duration = Duration::from_secs(1);
 const TIME_FOR_ALL: Duration = Duration::from_secs(10);
-
-/// More locks than this make a pool crowded.
-const CROWD: usize = 64;
-const USUAL_RECORD_SIZE: u64 = 1024;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Care {
-    Full,
-    /// In a crowded pool, a command whose pid exists counts as held, with its liveness `Unknown`. That takes
-    /// half the time, and errs only towards holding: for a command that has ended and not been reaped.
-    Glance,
-}
 
 /// What a pool had at one time.
 #[derive(Default)]
@@ -52,7 +41,7 @@ enum Content {
     Foreign,
 }
 
-pub(super) fn read(store: &Store, care: Care) -> Result<Scan, PoolError> {
+pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, PoolError> {
     let (stopwatch, mut scan) = (Stopwatch::start(), Scan::default());
     store.dir.each_entry(|name| {
         scan.names.extend(name.filter(|name| device_in(name).is_some()).map(String::from));
@@ -60,15 +49,15 @@ pub(super) fn read(store: &Store, care: Care) -> Result<Scan, PoolError> {
         stopwatch.spent() <= TIME_FOR_ALL
     })?;
     let mut by_inode: HashMap<u64, Content> = HashMap::new();
-    let glances = care == Care::Glance && scan.names.len() > CROWD;
+    let shortcut = shortcut.map(|it| it.plan(store, &scan.names));
     scan.holds.reserve(scan.names.len());
     let mut spent_on: HashMap<u32, Duration> = HashMap::new();
     for name in scan.names.iter().take_while(|_| stopwatch.spent() <= TIME_FOR_ALL) {
-        if glances
+        if let Some(shortcut) = &shortcut
             && stopwatch.spent() < TIME_FOR_EACH_USER
-            && let Some(hold) = glance(store, name)
+            && let Some((stored, writer)) = shortcut(name)
         {
-            scan.holds.push(hold);
+            scan.holds.push(presumed(store, name, writer, stored));
             continue;
         }
         let Some((lock, file, metadata)) = open_lock(&store.dir, name)? else {
@@ -80,7 +69,7 @@ pub(super) fn read(store: &Store, care: Care) -> Result<Scan, PoolError> {
             scan.holds.push(presumed(
                 store,
                 name,
-                &metadata,
+                metadata.uid(),
                 Stored::stand_in(name, &store.node, Holder::Unread),
             ));
             continue;
@@ -103,6 +92,7 @@ pub(super) fn read(store: &Store, care: Care) -> Result<Scan, PoolError> {
             Content::Foreign => {}
         }
     }
+    drop(shortcut);
     if stopwatch.spent() > TIME_FOR_ALL {
         return Err(PoolError::Flooded(store.dir.path().to_owned()));
     }
@@ -117,21 +107,9 @@ pub(super) fn read(store: &Store, care: Care) -> Result<Scan, PoolError> {
     Ok(scan)
 }
 
-/// `None` unless this is the only lock of a command whose pid exists.
-fn glance(store: &Store, name: &str) -> Option<Hold> {
-    let file = store.dir.open_inside(name, RECORD).ok()?;
-    let is_usual = |it: &Metadata| it.is_file() && it.nlink() == 1 && it.len() <= USUAL_RECORD_SIZE;
-    let metadata = file.metadata().ok().filter(|it| is_usual(it) && is_confirmed(it))?;
-    let stored = Stored::parse(&read_whole(&file, &metadata).ok()?, name)?;
-    let Holder::Command { process, .. } = &stored.holder else { return None };
-    let exists =
-        stored.boot == sys::boot_id() && process.is_in_our_namespace() && sys::process::exists(process.pid);
-    exists.then(|| presumed(store, name, &metadata, stored))
-}
-
 /// A hold that counts without its holder having been examined.
-fn presumed(store: &Store, name: &str, file: &Metadata, stored: Stored) -> Hold {
-    let locks = Locks { names: vec![name.to_owned()], ..store.locks(file.uid()) };
+fn presumed(store: &Store, name: &str, writer: u32, stored: Stored) -> Hold {
+    let locks = Locks { names: vec![name.to_owned()], ..store.locks(writer) };
     Hold::confirmed(stored.into_record(), Liveness::Unknown, locks)
 }
 
@@ -189,7 +167,7 @@ fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks:
     }
 }
 
-fn is_confirmed(record: &Metadata) -> bool {
+pub(super) fn is_confirmed(record: &Metadata) -> bool {
     record.mode() & 0o200 != 0
 }
 

@@ -7,7 +7,8 @@
 use super::error::PoolError;
 use super::format::{LIFELINE, NO_DEVICE, RECORD, RECORD_LIMIT, Stored, escape};
 use super::hold::{Hold, Locks, Refusal};
-use super::scan::{self, Care, Scan};
+use super::scan::{self, Scan};
+use super::shortcut::Shortcut;
 use super::{Pool, Side};
 use crate::model::record::{Holder, Job, Record};
 use crate::settings::Settings;
@@ -123,12 +124,16 @@ impl Writable {
 
     /// Takes the mutex, reads the pool, and removes the dead locks that this user may.
     pub fn lock(&self) -> Result<Locked<'_>, PoolError> {
-        self.lock_with(Care::Full, &|| {})
+        self.lock_with(None, &|| {})
     }
 
-    pub fn lock_with(&self, care: Care, each_second: &dyn Fn()) -> Result<Locked<'_>, PoolError> {
+    pub fn lock_with(
+        &self,
+        shortcut: Option<Shortcut>,
+        each_second: &dyn Fn(),
+    ) -> Result<Locked<'_>, PoolError> {
         let (store, mutex) = (&self.0, self.mutex(each_second)?);
-        let mut scan = scan::read(store, care)?;
+        let mut scan = scan::read(store, shortcut)?;
         scan.dead.retain(|hold| remove_hold(hold).is_ok());
         mark_carried_on(&mut scan.dead, &scan.holds);
         scan.leftovers.retain(|name| remove_if_a_lock(&store.dir, name).is_ok());

@@ -20,7 +20,6 @@ pub mod signals;
 pub mod start;
 pub mod stopwatch;
 pub mod terminal;
-pub mod time_slice;
 pub mod users;
 pub mod wait;
 

@@ -243,3 +243,36 @@ fn a_long_and_odd_name_and_program_fit_in_a_ticket() {
     holder.finish();
     assert_eq!(waiter.finish().code, 127);
 }
+
+#[test]
+fn a_sweep_that_reads_only_the_emptiest_gpu_overbooks_none() {
+    let node = Sandbox::new(3);
+    let hold = |options: &str| node.hold(options).0;
+    // GPU 0 has the fewest locks and no room.
+    let _whole = hold("--only 0");
+    let _thirds = [(); 3].map(|()| hold("--only 1 --share 1/3"));
+    let mut running = Vec::from([(); 2].map(|()| hold("--only 2 --share 1/2")));
+    let sweep = Vec::from_iter((0..14).map(|_| node.wait_for("--share 1/2")));
+    for (started, waiter) in sweep.into_iter().enumerate() {
+        running.remove(0).finish().ok();
+        assert_eq!(waiter.line(), "2");
+        assert_eq!(node.waiting().len(), 13 - started);
+        running.push(waiter);
+    }
+}
+
+#[test]
+fn a_sweep_fills_every_slot_that_comes_free_at_once() {
+    let node = Sandbox::new(4);
+    let holder = node.hold("--gpus all").0;
+    let mut sweep = Vec::from_iter((0..40).map(|_| node.wait_for("--share 1/4")));
+    holder.finish().ok();
+    for _ in 0..2 {
+        let round: Vec<_> = sweep.drain(..16).collect();
+        let mut devices: Vec<_> = round.iter().map(|it| it.line()).collect();
+        devices.sort();
+        assert_eq!(devices.concat(), "0000111122223333");
+        assert_eq!(node.waiting().len(), sweep.len());
+        round.into_iter().for_each(|it| _ = it.finish().ok());
+    }
+}

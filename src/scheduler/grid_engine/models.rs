@@ -49,7 +49,8 @@ pub fn add_to(
     listing: &JobListing,
     task: &TaskOnHost,
 ) -> Booking {
-    booking.amount = booking.amount.max(counts.values().sum());
+    // An empty sum is -0, which `max` may prefer to 0.
+    booking.amount = booking.amount.max(counts.values().sum()).abs();
     let requests = listing.requests.iter().filter(|it| task.is_in(it.scope));
     booking.limits = requests.filter_map(|it| limit(settings, it)).collect();
     for (name, &count) in counts {
