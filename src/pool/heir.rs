@@ -2,7 +2,7 @@
 
 use super::format::LIFELINE;
 use super::hold::{Hold, can_leave_orphans, is_orphan_of};
-use super::watch::open_lifeline;
+use super::watch::{has_ended, open_lifeline};
 use crate::model::record::Holder;
 use crate::sys::lifeline::Lifeline;
 use crate::sys::mark;
@@ -49,6 +49,10 @@ pub fn survivor(hold: &Hold) -> Survivor {
 fn heir(hold: &Hold) -> Option<Process> {
     if can_leave_orphans(&hold.record.holder) {
         return process::all().find(|it| !it.ended && is_orphan_of(it, &hold.record.holder));
+    }
+    // Its lock may be another hold's by now, and searching every process's files is slow.
+    if has_ended(hold) {
+        return None;
     }
     let lifeline = FileId::of(&open_lifeline(hold).ok().filter(Lifeline::is_held)?.metadata().ok()?);
     let is_named = |path: &std::path::Path| {
