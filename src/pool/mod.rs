@@ -11,6 +11,7 @@ pub mod heir;
 pub mod hold;
 pub mod queue;
 pub mod scan;
+pub mod shortcut;
 pub mod store;
 mod ticket;
 pub mod watch;
@@ -80,7 +81,7 @@ impl Pool {
 
     /// Needs no mutex, and changes nothing.
     pub fn scan(self, settings: &Settings) -> Result<Scan, PoolError> {
-        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store))
+        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, None))
     }
 }
 

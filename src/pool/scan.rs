@@ -3,6 +3,7 @@
 use super::error::PoolError;
 use super::format::{ASKING, LIFELINE, RECORD, RECORD_LIMIT, Stored, device_in};
 use super::hold::{Hold, Locks, Refusal, liveness};
+use super::shortcut::Shortcut;
 use super::store::Store;
 use crate::model::record::Holder;
 use crate::sys::dir::{self, Dir, FileError, optional, read_whole};
@@ -40,38 +41,37 @@ enum Content {
     Foreign,
 }
 
-pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
+pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, PoolError> {
     let (stopwatch, mut scan) = (Stopwatch::start(), Scan::default());
     store.dir.each_entry(|name| {
         scan.names.extend(name.filter(|name| device_in(name).is_some()).map(String::from));
         scan.asking.extend(name.filter(|name| name.ends_with(ASKING)).map(String::from));
         stopwatch.spent() <= TIME_FOR_ALL
     })?;
-    let mut by_inode: HashMap<u64, Content> = HashMap::with_capacity(scan.names.len());
+    let mut by_inode: HashMap<u64, Content> = HashMap::new();
+    let shortcut = shortcut.map(|it| it.plan(store, &scan.names));
+    scan.holds.reserve(scan.names.len());
     let mut spent_on: HashMap<u32, Duration> = HashMap::new();
     for name in scan.names.iter().take_while(|_| stopwatch.spent() <= TIME_FOR_ALL) {
+        if let Some(shortcut) = &shortcut
+            && stopwatch.spent() < TIME_FOR_EACH_USER
+            && let Some((stored, writer)) = shortcut(name)
+        {
+            scan.holds.push(presumed(store, name, writer, stored));
+            continue;
+        }
         let Some((lock, file, metadata)) = open_lock(&store.dir, name)? else {
             scan.leftovers.push(name.clone());
             continue;
         };
-        let locks = || Locks {
-            pool: store.pool,
-            folder: store.dir.clone(),
-            names: Vec::new(),
-            writer: metadata.uid(),
-        };
         let spent = spent_on.entry(metadata.uid()).or_default();
         if *spent > TIME_FOR_EACH_USER && !by_inode.contains_key(&metadata.ino()) {
-            let record = Stored::stand_in(name, &store.node, Holder::Unread).into_record();
-            let locks = Locks { names: vec![name.clone()], ..locks() };
-            scan.holds.push(Hold {
-                record,
-                liveness: Liveness::Unknown,
-                is_confirmed: true,
-                is_of_this_boot: true,
-                is_carried_on: false,
-                locks,
-            });
+            scan.holds.push(presumed(
+                store,
+                name,
+                metadata.uid(),
+                Stored::stand_in(name, &store.node, Holder::Unread),
+            ));
             continue;
         }
         let content = match by_inode.entry(metadata.ino()) {
@@ -79,8 +79,8 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
             std::collections::hash_map::Entry::Vacant(new) => {
                 let before = stopwatch.spent();
                 let bytes = read_whole(&file, &metadata).map_err(lock.error("read", RECORD))?;
-                let content =
-                    Stored::parse(&bytes, name).map(|it| judge(it, &store.node, &lock, &metadata, locks()));
+                let content = Stored::parse(&bytes, name)
+                    .map(|it| judge(it, &store.node, &lock, &metadata, store.locks(metadata.uid())));
                 *spent += stopwatch.spent() - before;
                 new.insert(content.unwrap_or(Content::Leftover))
             }
@@ -92,6 +92,7 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
             Content::Foreign => {}
         }
     }
+    drop(shortcut);
     if stopwatch.spent() > TIME_FOR_ALL {
         return Err(PoolError::Flooded(store.dir.path().to_owned()));
     }
@@ -104,6 +105,12 @@ pub(super) fn read(store: &Store) -> Result<Scan, PoolError> {
         }
     }
     Ok(scan)
+}
+
+/// A hold that counts without its holder having been examined.
+fn presumed(store: &Store, name: &str, writer: u32, stored: Stored) -> Hold {
+    let locks = Locks { names: vec![name.to_owned()], ..store.locks(writer) };
+    Hold::confirmed(stored.into_record(), Liveness::Unknown, locks)
 }
 
 fn add_lock(hold: &mut Hold, name: &str) {
@@ -160,7 +167,7 @@ fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks:
     }
 }
 
-fn is_confirmed(record: &Metadata) -> bool {
+pub(super) fn is_confirmed(record: &Metadata) -> bool {
     record.mode() & 0o200 != 0
 }
 
