@@ -47,7 +47,9 @@ impl fmt::Display for WaitReason {
 }
 
 pub(super) fn describe(waiter: &Waiter) -> String {
-    format!("{}'s {} (pid {})", users::name(waiter.uid), waiter.ticket.program, waiter.ticket.pid)
+    // That also spares each run of a sweep a call to the directory service.
+    let whose = if waiter.uid == sys::uid() { "your".into() } else { users::name(waiter.uid) + "'s" };
+    format!("{whose} {} (pid {})", waiter.ticket.program, waiter.ticket.pid)
 }
 
 /// For a command that could start now if it were short.

@@ -70,7 +70,7 @@ pub struct Outlook {
     pub must_step_back: bool,
     /// Those before it at the front, in order. Empty unless it may take or pass.
     pub ahead: Vec<Waiter>,
-    /// The nearest tickets in its way.
+    /// The tickets whose end could let it start.
     pub watch: Watch,
 }
 
@@ -184,14 +184,20 @@ impl Place {
         }
         for (name, waiter) in names.iter().zip(&ahead).rev() {
             let had_come = outlook.turn.has_come();
-            if (outlook.turn.yield_to(waiter) && had_come) || turn.is_limited_with(waiter) {
-                outlook.is_stalled |= waiter.state == WaiterState::Stalled;
+            let is_in_the_way = (outlook.turn.yield_to(waiter) && had_come) || turn.is_limited_with(waiter);
+            outlook.is_stalled |= is_in_the_way && waiter.state == WaiterState::Stalled;
+            // Whether a short request may pass depends on each rival, and not only on the nearest.
+            if is_in_the_way || (is_first_short && turn.competes_with(&waiter.ticket)) {
                 outlook.watch.add_ticket(front.dir.open_file(name).ok().filter(Lifeline::is_held));
             }
         }
         // While the next of its user is on its way to the front, a free device is for that one.
         let is_own_at_front =
             ahead.iter().any(|it| turn.is_own_earlier(it) && it.state == WaiterState::Waiting);
+        if outlook.is_behind_own && !ahead.iter().any(|it| turn.is_own_earlier(it)) {
+            // No event tells of its arrival there.
+            outlook.watch.add_ticket(None);
+        }
         outlook.could_pass =
             is_first_short && (!outlook.is_behind_own || is_own_at_front) && turn.could_pass(&ahead);
         Ok(Outlook { ahead, ..outlook })

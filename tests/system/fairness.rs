@@ -239,6 +239,27 @@ fn a_small_share_passes_a_larger_one_that_waits_for_room() {
 }
 
 #[test]
+fn a_short_request_sleeps_on_the_short_one_before_it_even_past_a_long_one() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(2);
+    let _long = hold_as(&node, ALICE, "");
+    let _large = queue_up(&node, ALICE, "--gpus 2");
+    let passer = hold_as(&node, ALICE, SHORT);
+    let (second, _) = queue_up(&node, BOB, SHORT);
+    let _between = queue_up(&node, CAROL, "");
+    let (third, _) = queue_up(&node, CAROL + 1, SHORT);
+    // It would also start at its next tick, so only its open files tell that it does not wait for that.
+    let files = || node.sh(&format!("readlink /proc/{}/fd/*", third.pid())).finish().out;
+    wait_until(|| files().contains(&format!(".{}.1.", second.pid())));
+    passer.finish().ok();
+    second.line();
+    second.finish().ok();
+    third.line();
+}
+
+#[test]
 fn pass_limit_says_what_is_short() {
     for (limit, passes) in [("1h", true), ("29min", false), ("0", false)] {
         let node = Sandbox::with(&format!("simulate = 2\npass_limit = '{limit}'"));
