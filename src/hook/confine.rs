@@ -4,10 +4,10 @@ use super::closed_devices;
 use crate::model::record::{HeldDevice, Until};
 use crate::scheduler::{Scheduler, error::JobError};
 use crate::settings::Settings;
-use crate::sys::cgroup::{self, Hierarchy, V1_SYSTEMD};
+use crate::sys::cgroup::{self, Hierarchy, OWN_V2, V1_SYSTEMD};
 use crate::sys::dir::{self, FileError};
 use crate::sys::privilege::Root;
-use crate::sys::process::{Process, ProcessId};
+use crate::sys::process::{Process, ProcessId, read};
 use nix::libc::{EAGAIN, EBUSY, EMFILE, ENFILE, ENODEV, ENOENT, ENOMEM, ESRCH};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -15,8 +15,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub const NO_CGROUPS: &str = "/sys/fs/cgroup has neither cgroup v2 nor the devices controller of v1";
-pub const SCOPE_UNDER_V1: &str =
-    "under cgroup v1, systemd opens every device to a job's scope; add ENABLE_SYSTEMD=FALSE to execd_params";
 /// A process that is killed can take seconds to free a large GPU's memory.
 const TIME_TO_DIE: Duration = Duration::from_secs(30);
 
@@ -34,14 +32,16 @@ impl Confinement {
         let (true, Until::SupervisorEnds { process: shepherd, .. }) = (settings.confine, job.until) else {
             return Ok(None);
         };
-        let hierarchy = Hierarchy::of_this_machine().ok_or(JobError::Unconfinable(NO_CGROUPS.into()))?;
+        let mut hierarchy = Hierarchy::of_this_machine().ok_or(JobError::Unconfinable(NO_CGROUPS.into()))?;
         let name = format!("gpulock-{}-{}", job.id, shepherd.pid);
         // Below the daemon's cgroup, so that its limits still apply.
         let mut cgroups = vec![hierarchy.cgroup_of(shepherd.pid)?.join(&name)];
         match (hierarchy, scheduler.own_cgroup()?) {
             // systemd takes over a cgroup that it finds made, and leaves its device program there.
             (Hierarchy::V2(_), scope) => cgroups.extend(scope.map(|scope| hierarchy.mount().join(scope))),
-            (Hierarchy::V1, Some(_)) => return Err(JobError::Unconfinable(SCOPE_UNDER_V1.into())),
+            // Under v1, systemd decides which devices cgroup a scope's processes are in, and what it allows.
+            // The kernel applies a v2 cgroup's device program as well, and there the job stays with its shepherd.
+            (Hierarchy::V1, Some(_)) => (hierarchy, cgroups) = (OWN_V2, vec![OWN_V2.mount().join(&name)]),
             // Under v1, systemd moves all that it counts to a unit back to that unit's devices cgroup, as
             // after a reload. So the job leaves the unit in systemd's own tree, which has no limits.
             (Hierarchy::V1, None) => {
@@ -54,6 +54,9 @@ impl Confinement {
     /// From now on, what the shepherd starts can open no GPU but `own`.
     pub fn apply(&self, _: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
         let closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
+        if self.hierarchy == OWN_V2 {
+            cgroup::mount_own_v2().map_err(|error| JobError::Unconfinable(error.to_string()))?;
+        }
         for path in &self.cgroups {
             cgroup::make(path).map_err(blame)?;
             if path.starts_with(self.hierarchy.mount()) {
@@ -96,8 +99,20 @@ pub fn dissolve(_: Root, cgroups: &[PathBuf], shepherd: ProcessId) -> dir::Resul
         }
         match cgroups.iter().try_for_each(|path| cgroup::remove(path)) {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
-            result => return result,
+            result => return result.inspect(|()| cgroups.iter().for_each(|path| remove_unused_slice(path))),
         }
+    }
+}
+
+/// A parallel job's scope is in a slice of its own, such as `ocs-jobs-42.slice`, which was made with the
+/// scope. If the job never got that far, systemd does not know of the slice, and would never remove it.
+fn remove_unused_slice(scope: &Path) {
+    let Some(slice) = scope.parent().filter(|_| !is_ours(scope)) else { return };
+    let is_one_jobs = slice.file_stem().is_some_and(|it| !it.as_encoded_bytes().ends_with(b"-jobs"));
+    // Once systemd has turned controllers on in it, it expects to find them there for the job's next task.
+    if is_one_jobs && read(slice.join("cgroup.subtree_control")).is_ok_and(|it| it.trim().is_empty()) {
+        // This fails while another task has its scope there.
+        let _ = std::fs::remove_dir(slice);
     }
 }
 

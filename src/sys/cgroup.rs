@@ -1,8 +1,9 @@
-//! Cgroups, as folders under `/sys/fs/cgroup`.
+//! Cgroups, as folders of the kernel's file systems for them.
 
 use super::device_program::{self, DeviceNumber};
 use super::dir::{self, FileError, optional};
 use super::process::{Pid, read};
+use nix::mount::{MsFlags, mount};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,8 @@ const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 const V1_DEVICES: &str = "/sys/fs/cgroup/devices";
 /// The v1 tree by which systemd knows the processes of a unit.
 pub const V1_SYSTEMD: &str = "/sys/fs/cgroup/systemd";
+/// A v2 tree for a machine that has only v1. systemd does not know of it, so it moves no process in it.
+pub const OWN_V2: Hierarchy = Hierarchy::V2("/run/gpulock-cgroup2");
 
 /// The tree of cgroups that decides who may open a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +57,20 @@ impl Hierarchy {
                 .map_err(FileError::at("attach a device program to", cgroup)),
         }
     }
+}
+
+/// Mounts [`OWN_V2`], unless it is there. It has no controllers, so it changes no limits.
+pub fn mount_own_v2() -> dir::Result<()> {
+    let folder = OWN_V2.mount();
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    let is_mounted = || folder.join("cgroup.controllers").exists();
+    if is_mounted() {
+        return Ok(());
+    }
+    fs::create_dir_all(folder).map_err(FileError::at("make", folder))?;
+    let mounted = mount(Some("cgroup2"), folder, Some("cgroup2"), flags, None::<&str>);
+    // Another job's prolog may have been quicker.
+    if is_mounted() { Ok(()) } else { mounted.map_err(FileError::at("mount cgroup v2 on", folder)) }
 }
 
 /// Fails if a cgroup of that name is in use.

@@ -12,33 +12,53 @@ const MACHINE_SECONDS: &str = "2400";
 /// For each scenario that failed, what it and its machine printed.
 type Failures = BTreeMap<&'static str, String>;
 
+const CGROUP_V1: &[&str] = &[
+    "systemd.unified_cgroup_hierarchy=0",
+    "systemd.legacy_systemd_cgroup_controller=1",
+    "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
+];
+
 /// Booting is slow, so the scenarios of one module share a machine. The first test to start runs them all.
 macro_rules! one_machine {
-    ($module:ident, [$($name:ident),* $(,)?] $(, $kernel_argument:literal)*) => {
+    ($module:ident, [$($name:ident),* $(,)?], $kernel_arguments:expr) => {
         mod $module {
             use super::*;
             static FAILURES: LazyLock<Failures> =
-                LazyLock::new(|| run_machine(&[$(stringify!($name)),*], &[$($kernel_argument),*]));
+                LazyLock::new(|| run_machine(&[$(stringify!($name)),*], $kernel_arguments, None));
             $(#[test] fn $name() { check(&FAILURES, stringify!($name)) })*
         }
     };
 }
 
-one_machine!(kernel, [hidepid, proc_subset, tmpfiles, podman, reboot]);
-one_machine!(slurm, [constrained, constrained_without_prolog, autodetect, dead_mount]);
-one_machine!(cgroup_v2, [confined, confined_cases, scopes]);
-one_machine!(
-    cgroup_v1,
-    [confined, confined_cases, scopes],
-    "systemd.unified_cgroup_hierarchy=0",
-    "systemd.legacy_systemd_cgroup_controller=1",
-    "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
-);
+one_machine!(kernel, [hidepid, proc_subset, tmpfiles, podman, reboot], &[]);
+one_machine!(slurm, [constrained, constrained_without_prolog, autodetect, dead_mount], &[]);
+one_machine!(cgroup_v2, [confined, confined_cases, scopes], &[]);
+one_machine!(cgroup_v1, [confined, confined_cases, scopes], CGROUP_V1);
+
+#[test]
+#[ignore = "needs SGE_CLUSTER_ROOT, an installation of Open Cluster Scheduler with systemd support"]
+fn real_scopes_under_v2() {
+    confine_open_cluster_scheduler(&[]);
+}
+
+#[test]
+#[ignore = "needs SGE_CLUSTER_ROOT, an installation of Open Cluster Scheduler with systemd support"]
+fn real_scopes_under_v1() {
+    confine_open_cluster_scheduler(CGROUP_V1);
+}
+
+fn confine_open_cluster_scheduler(kernel_arguments: &[&str]) {
+    let installation = std::env::var("SGE_CLUSTER_ROOT").expect("SGE_CLUSTER_ROOT is not set");
+    let scenarios = ["real_scopes", "confined", "confined_cases"];
+    let failures = run_machine(&scenarios, kernel_arguments, Some(&installation));
+    let logs = String::from_iter(failures.iter().map(|(name, log)| format!("{name} failed\n{log}")));
+    assert!(failures.is_empty(), "{logs}");
+}
 
 #[test]
 #[ignore = "compares times"]
 fn confinement_cost() {
-    assert_eq!(run_machine(&["confinement_cost"], &[]), Failures::new());
+    assert_eq!(run_machine(&["confinement_cost"], &[], None), Failures::new());
 }
 
 fn check(failures: &LazyLock<Failures>, scenario: &str) {
@@ -49,9 +69,14 @@ fn check(failures: &LazyLock<Failures>, scenario: &str) {
     }
 }
 
-fn run_machine(scenarios: &[&'static str], kernel_arguments: &[&str]) -> Failures {
+/// With the folder of another `installation`, the Grid Engine scenarios use that in place of Debian's.
+fn run_machine(
+    scenarios: &[&'static str],
+    kernel_arguments: &[&str],
+    installation: Option<&str>,
+) -> Failures {
     let folder = tempfile::Builder::new().prefix("gl-vm").tempdir().unwrap();
-    furnish(folder.path());
+    furnish(folder.path(), installation);
     std::fs::write(folder.path().join("list"), scenarios.join("\n")).unwrap();
     let mut machine = Command::new(format!("{PROJECT}/scripts/rigs/vm"));
     machine.args(kernel_arguments.iter().flat_map(|argument| ["-k", argument]));
@@ -66,7 +91,7 @@ fn run_machine(scenarios: &[&'static str], kernel_arguments: &[&str]) -> Failure
 }
 
 /// Fills the folder that the machine sees as `/mnt`.
-fn furnish(folder: &Path) {
+fn furnish(folder: &Path, installation: Option<&str>) {
     let run = |command: &mut Command| assert!(command.current_dir(PROJECT).status().unwrap().success());
     for name in ["gpulock", "gpulock-probe"] {
         run(Command::new("strip").arg(program_under_test(name)).arg("-o").arg(folder.join(name)));
@@ -76,6 +101,12 @@ fn furnish(folder: &Path) {
         .arg(folder));
     run(Command::new("cp").arg("tests/captures/slurm/22.05/named-both.txt").arg(folder.join("job.txt")));
     run(Command::new("cp").args(["-r", "tests/captures/open-cluster-scheduler"]).arg(folder.join("ocs")));
+    if let Some(installation) = installation {
+        let copy = folder.join("installation");
+        std::fs::create_dir(&copy).unwrap();
+        let parts = ["bin", "lib", "util", "utilbin"].map(|part| Path::new(installation).join(part));
+        run(Command::new("cp").arg("-rH").args(parts).arg(copy));
+    }
     let mut double = Command::new(format!("{PROJECT}/tests/nvml/install"));
     run(double.arg(folder.join("double")).arg("mixed").stdout(std::process::Stdio::null()));
 }

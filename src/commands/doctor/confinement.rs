@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::hook::confine::NO_CGROUPS;
-use crate::sys::cgroup::Hierarchy;
+use crate::sys::cgroup::{Hierarchy, OWN_V2};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 pub fn check() -> Finding {
@@ -14,6 +14,11 @@ pub fn check() -> Finding {
     if statvfs(hierarchy.mount()).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY)) {
         return fault(&format!("{mount} is read-only")).run(&["mount", "-o", "remount,rw", &mount]);
     }
-    let version = if hierarchy == Hierarchy::V1 { 1 } else { 2 };
-    Finding::ok(format_args!("Grid Engine's jobs are confined through cgroup v{version}, in {mount}"))
+    let through = match hierarchy {
+        Hierarchy::V1 => {
+            format!("v1, in {mount}; those with systemd scopes, in {}", OWN_V2.mount().display())
+        }
+        Hierarchy::V2(_) => format!("v2, in {mount}"),
+    };
+    Finding::ok(format_args!("Grid Engine's jobs are confined through cgroup {through}"))
 }

@@ -33,14 +33,14 @@ expect_all_confined() {
 expect_all_confined
 expect "2 $(own half)" "$(own two | wc -w) $(own other-half)"
 expect_match '^GPU-' "$(seen two)"
-outside 'systemctl daemon-reload && systemctl set-property --runtime execd TasksMax=600'
+outside "systemctl daemon-reload && systemctl set-property --runtime $execd TasksMax=600"
 # Under v1, a unit with a device policy makes systemd arrange the devices cgroups of its neighbours anew.
 outside 'systemd-run --quiet --wait -p DevicePolicy=closed true'
 expect_all_confined
-outside 'systemctl restart execd'
+outside "systemctl restart $execd"
 expect_all_confined
 shepherd=$(pgrep -of '^sge_shepherd')
-expect_match '(0:|pids):/system.slice/execd.service' "$(<"/proc/$shepherd/cgroup")"
+expect_match '(0:|pids):/(system.slice/execd.service|ocs.slice/ocs-shepherds.scope)' "$(<"/proc/$shepherd/cgroup")"
 end_jobs_after_restart two half other-half cpu
 
 echo "A job that leaves a daemon, with its epilog and without"
@@ -78,7 +78,7 @@ end_jobs
 echo "A job on two hosts"
 for hook in prolog epilog starter_method; do set_queue $hook NONE; done
 install_shepherd
-outside 'systemctl restart execd'
+outside "systemctl restart $execd"
 submit alice -pe mpi 4 -l gpu=1 -masterq all.q@node1 "$shared/spreads" node1-a node2-a node2-b
 submit bob -q all.q@node2 -b y "$shared/tries" neighbour "${cards[@]}"
 submit bob -q all.q@node1 -l gpu=1 "$shared/leaves" untidy
@@ -86,7 +86,7 @@ for task in node1-a node2-a node2-b; do expect "2 $(own $task)" "$(own $task | w
 expect "$(own node2-a)" "$(own node2-b)"
 expect '' "$(opens neighbour)"
 finish node2-a
-outside 'systemctl daemon-reload && systemctl restart execd'
+outside "systemctl daemon-reload && systemctl restart $execd"
 for task in node1-a node2-b; do expect "$(own $task)" "$(opens $task)"; done
 end_jobs_after_restart node1-a node2-b neighbour untidy
 if daemon_lives untidy; then fail "the daemon lives"; fi

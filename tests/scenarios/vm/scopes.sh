@@ -15,30 +15,29 @@ shepherd() {
     cd /srv/ocs/active_jobs/1.1
     echo 'node1 1 all.q@node1 UNDEFINED' >pe_hostfile
     sed 's|^sge_root=.*|sge_root=/srv/ocs|; s/^add_grp_id=.*/add_grp_id=0/' /mnt/ocs/gpu2.config >config
-    printf '%s\n' enable_systemd=1 systemd_slice=ocs-jobs.slice systemd_scope=ocs.1.scope "${2-}" >>config
+    printf '%s\n' enable_systemd=1 "systemd_slice=${slice:-ocs-jobs}.slice" systemd_scope=ocs.1.scope "${2-}" >>config
     /srv/ocs/sge_shepherd -c "$GPULOCK prolog && { $1; }; status=\$?; echo 0 >exit_status; exit \$status"
 }
 
-if is_v1; then
-    expect_match 'cannot be confined.*ENABLE_SYSTEMD=FALSE' "$(shepherd 'echo started' 2>&1 || true)"
-else
-    in_scope='systemd-run --quiet --scope --slice ocs-jobs --unit ocs.1 -p Delegate=yes -p MemoryMax=200M'
-    job="sh -c 'setsid --fork sleep 900; exec $shared/tries job ${cards[*]}'"
-    shepherd "env \$(cat environment) $in_scope as-user alice $job && $GPULOCK epilog" &
-    expect "2 $(own job)" "$(own job | wc -w) $(opens job)"
-    daemon=$(pgrep -u alice -f 'sleep 900')
-    expect 0::/ocs.slice/ocs-jobs.slice/ocs.1.scope "$(<"/proc/$daemon/cgroup")"
-    systemctl daemon-reload
-    systemctl set-property --runtime ocs.1.scope MemoryMax=300M
-    expect "$(own job)" "$(opens job)"
-    finish job
-    wait $!
-    expect '' "$(pgrep -u alice || true)"
+in_scope='systemd-run --quiet --scope --slice ocs-jobs --unit ocs.1 -p Delegate=yes -p MemoryMax=200M'
+job="sh -c 'setsid --fork sleep 900; exec $shared/tries job ${cards[*]}'"
+shepherd "env \$(cat environment) $in_scope as-user alice $job && $GPULOCK epilog" &
+expect "2 $(own job)" "$(own job | wc -w) $(opens job)"
+daemon=$(pgrep -u alice -f 'sleep 900')
+expect /ocs.slice/ocs-jobs.slice/ocs.1.scope "$(unit_cgroup "$daemon")"
+disturb_systemd ocs.1.scope
+expect "$(own job)" "$(opens job)"
+finish job
+wait $!
+expect '' "$(pgrep -u alice || true)"
 
-    # A job that never reaches its scope leaves none.
-    shepherd true
+# A job that never reaches its scope leaves none. Nor does a parallel job leave its slice, but the shared one stays.
+for name in ocs-jobs ocs-jobs-1; do
+    slice=$name shepherd true
     eventually prints '' held
-fi
+    expect ocs-jobs.slice "$(find /sys/fs/cgroup -name 'ocs-jobs*.slice' -printf '%f\n' | sort -u)"
+done
+
 expect_match 'take .enable_systemd. out' "$(shepherd 'echo started' enable_systemd=0 2>&1 || true)"
 expect '' "$(held)$(job_cgroups)"
 

@@ -3,8 +3,7 @@
 use super::qconf::{Configuration, Object, Qconf};
 use crate::commands::doctor::Finding;
 use crate::commands::doctor::hooks::{self, Program};
-use crate::hook::confine::SCOPE_UNDER_V1;
-use crate::sys::{cgroup::Hierarchy, child::ChildError};
+use crate::sys::child::ChildError;
 use crate::text::join;
 use std::path::Path;
 
@@ -25,7 +24,6 @@ pub fn check(
         Some(load_sensor(configuration)),
         Some(leftovers(qconf, configuration, release)),
         terminal(qconf, release).filter(|_| runs_hooks),
-        scopes(qconf, configuration),
     ];
     Ok(findings.into_iter().flatten().collect())
 }
@@ -64,19 +62,6 @@ pub fn shepherd(qconf: &Qconf, configuration: &Configuration, queues: &[Object])
         true => configuration.set(finding, "shepherd_cmd", &link),
         false => finding.note(format_args!("end {command} with this in place of sge_shepherd: exec {link}")),
     }]
-}
-
-/// Open Cluster Scheduler moves each job to a systemd scope if the cell names a slice.
-fn scopes(qconf: &Qconf, configuration: &Configuration) -> Option<Finding> {
-    let parameters = || configuration.deciding("execd_params").list("execd_params");
-    let is_off =
-        |it: &str| ["ENABLE_SYSTEMD=FALSE", "ENABLE_SYSTEMD=0"].contains(&it.to_uppercase().as_str());
-    let has_scopes = super::common(&qconf.cell).join("slice_name").exists() && !parameters().any(is_off);
-    (qconf.settings.confine && has_scopes && Hierarchy::of_this_machine() == Some(Hierarchy::V1)).then(|| {
-        let others = parameters().filter(|it| !it.to_uppercase().starts_with("ENABLE_SYSTEMD"));
-        let fault = Finding::fault(format_args!("confine is on, but {SCOPE_UNDER_V1}"));
-        configuration.set(fault, "execd_params", &join(others.chain(["ENABLE_SYSTEMD=FALSE"]), ","))
-    })
 }
 
 fn load_sensor(configuration: &Configuration) -> Finding {
