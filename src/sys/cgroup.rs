@@ -3,6 +3,7 @@
 use super::device_program::{self, DeviceNumber};
 use super::dir::{self, FileError, optional};
 use super::process::{Pid, read};
+use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -13,6 +14,8 @@ const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 const V1_DEVICES: &str = "/sys/fs/cgroup/devices";
 /// The v1 tree by which systemd knows the processes of a unit.
 pub const V1_SYSTEMD: &str = "/sys/fs/cgroup/systemd";
+/// systemd has a file here for each scope that it knows.
+const TRANSIENT_UNITS: &str = "/run/systemd/transient";
 /// A v2 tree for a machine that has only v1. systemd does not know of it, so it moves no process in it.
 pub const OWN_V2: Hierarchy = Hierarchy::V2("/run/gpulock-cgroup2");
 
@@ -79,8 +82,14 @@ pub fn make(cgroup: &Path) -> dir::Result<()> {
     fs::create_dir_all(cgroup).map_err(FileError::at("make", cgroup))
 }
 
-/// Fails while a process is in `cgroup` or below it.
+/// Fails while a process is in `cgroup` or below it, and while it is a scope that systemd has yet to remove.
 pub fn remove(cgroup: &Path) -> dir::Result<()> {
+    // systemd watches that cgroup to learn of the scope's end, and would miss it.
+    if cgroup.file_name().is_some_and(|name| Path::new(TRANSIENT_UNITS).join(name).exists())
+        && cgroup.exists()
+    {
+        return Err(FileError::at("remove", cgroup)(Errno::EBUSY));
+    }
     children(cgroup).try_for_each(|child| remove(&child))?;
     optional(fs::remove_dir(cgroup).map_err(FileError::at("remove", cgroup))).map(drop)
 }

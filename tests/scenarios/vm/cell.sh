@@ -15,6 +15,8 @@ run_in_cell() {
 
 # The scheduler gives pids to systemd, so here node1 keeps the machine's PID namespace, and gets its sockets.
 run_beside_systemd() {
+    # systemd looks a scope's allowed devices up in the machine's /dev.
+    for minor in 0 1 2 3; do [[ -e /dev/nvidia$minor ]] || mknod -m 666 /dev/nvidia$minor c 195 $minor; done
     mountpoint -q /srv/run || mount --mkdir --bind /run /srv/run
     { /mnt/rigs/sge-cluster -n 2 /srv/cell bash -c 'stop-execd; export -p >/srv/reply; exec sleep infinity' ||
         echo 'exit 1' >/srv/reply; } &
@@ -68,6 +70,7 @@ scheduler_state() {
     qstat -f -u '*' -explain E
     tail -n 5 "$SGE_CLUSTER_DIR"/home/*/*.[oe]* "$SGE_CLUSTER_DIR"/spool/execd/*/messages
     job_cgroups
+    [[ -z ${SGE_CLUSTER_ROOT-} ]] || scopes
     ps -e -o pid,ppid,user,stat,unit,args --sort start_time | tail -n 30
 }
 

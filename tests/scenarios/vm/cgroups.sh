@@ -23,6 +23,8 @@ opens() {
 # own NAME: the files of the cards that it was given.
 own() { seen "$1" SGE_GPU | sed -E 's/[0-9]/nvidia&/g; s/,/ /g'; }
 
+scopes() { systemctl list-units --all --plain --no-legend 'ocs.*.scope'; }
+
 # unit_cgroup PID: where systemd has the process. Under v1, its own tree is listed before that of v2.
 unit_cgroup() { sed -nE '/^(0:|[0-9]+:name=systemd):/{s///p;q}' "/proc/$1/cgroup"; }
 

@@ -6,7 +6,6 @@ confine 'simulate = 4'
 jobs_slice=/ocs.slice/ocs-jobs.slice
 
 pid_of() { pgrep -of "^/bin/sh $shared/tries $1 "; }
-scopes() { systemctl list-units --all --plain --no-legend 'ocs.*.scope'; }
 
 # The daemon ignores SIGTERM, which is all that it gets from the scheduler for 90 s.
 cat >"$shared/stubborn" <<END
@@ -58,6 +57,7 @@ try_scopes() {
     qdel "$cpu"
     end_jobs two array late
     expect '' "$(pgrep -u alice,bob || true)"
+    # Sooner than systemd gives up waiting for a scope whose end it has missed.
     PATIENCE=30 eventually prints '' scopes
 }
 

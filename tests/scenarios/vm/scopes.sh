@@ -30,6 +30,7 @@ expect "$(own job)" "$(opens job)"
 finish job
 wait $!
 expect '' "$(pgrep -u alice || true)"
+eventually prints '' scopes
 
 # A job that never reaches its scope leaves none. Nor does a parallel job leave its slice, but the shared one stays.
 for name in ocs-jobs ocs-jobs-1; do
