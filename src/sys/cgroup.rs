@@ -1,8 +1,10 @@
-//! Cgroups, as folders under `/sys/fs/cgroup`.
+//! Cgroups, as folders of the kernel's file systems for them.
 
 use super::device_program::{self, DeviceNumber};
 use super::dir::{self, FileError, optional};
 use super::process::{Pid, read};
+use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -12,6 +14,10 @@ const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 const V1_DEVICES: &str = "/sys/fs/cgroup/devices";
 /// The v1 tree by which systemd knows the processes of a unit.
 pub const V1_SYSTEMD: &str = "/sys/fs/cgroup/systemd";
+/// systemd has a file here for each scope that it knows.
+const TRANSIENT_UNITS: &str = "/run/systemd/transient";
+/// A v2 tree for a machine that has only v1. systemd does not know of it, so it moves no process in it.
+pub const OWN_V2: Hierarchy = Hierarchy::V2("/run/gpulock-cgroup2");
 
 /// The tree of cgroups that decides who may open a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,14 +62,34 @@ impl Hierarchy {
     }
 }
 
+/// Mounts [`OWN_V2`], unless it is there. It has no controllers, so it changes no limits.
+pub fn mount_own_v2() -> dir::Result<()> {
+    let folder = OWN_V2.mount();
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    let is_mounted = || folder.join("cgroup.controllers").exists();
+    if is_mounted() {
+        return Ok(());
+    }
+    fs::create_dir_all(folder).map_err(FileError::at("make", folder))?;
+    let mounted = mount(Some("cgroup2"), folder, Some("cgroup2"), flags, None::<&str>);
+    // Another job's prolog may have been quicker.
+    if is_mounted() { Ok(()) } else { mounted.map_err(FileError::at("mount cgroup v2 on", folder)) }
+}
+
 /// Fails if a cgroup of that name is in use.
 pub fn make(cgroup: &Path) -> dir::Result<()> {
     remove(cgroup)?;
     fs::create_dir_all(cgroup).map_err(FileError::at("make", cgroup))
 }
 
-/// Fails while a process is in `cgroup` or below it.
+/// Fails while a process is in `cgroup` or below it, and while it is a scope that systemd has yet to remove.
 pub fn remove(cgroup: &Path) -> dir::Result<()> {
+    // systemd watches that cgroup to learn of the scope's end, and would miss it.
+    if cgroup.file_name().is_some_and(|name| Path::new(TRANSIENT_UNITS).join(name).exists())
+        && cgroup.exists()
+    {
+        return Err(FileError::at("remove", cgroup)(Errno::EBUSY));
+    }
     children(cgroup).try_for_each(|child| remove(&child))?;
     optional(fs::remove_dir(cgroup).map_err(FileError::at("remove", cgroup))).map(drop)
 }
