@@ -474,7 +474,7 @@ SECTIONS { .text.hot : {
 .text*._RNvMs8_Nt*5alloc7raw_vecNtB5_11RawVecInner11finish_grow*3std
 .text*._RNvMs8_Nt*5alloc7raw_vecNtB5_11RawVecInner11finish_grow*7gpulock
 .text*._RNvMs8_Nt*5alloc7raw_vecNtB5_11RawVecInner11finish_growB7_
-.text*._RNvMs_Nt*7gpulock4poolNtB4_4Pool4scan
+.text*._RNvMs_Nt*7gpulock4poolNtB4_4Pool9scan_with
 .text*._RNvMs_Nt*7gpulock8settingsNtB4_8Settings12drain_folder
 .text*._RNvMs_NtNt*12clap_builder6output5usageNtB4_5Usage23get_required_usage_from
 .text*._RNvMs_NtNt*12clap_builder6parser6parserNtB4_6Parser12add_defaults
@@ -936,6 +936,7 @@ SECTIONS { .text.hot : {
 .text*._RNvMsJ_NtNt*3nix3sys6signalNtB5_6SigSet15thread_set_mask
 .text*._RNvMsT_Nt*3std7processNtB5_5Child8try_wait
 .text*._RNvMs_NtNt*12clap_builder7builder14possible_valueNtB4_13PossibleValue7matches
+.text*._RNvMs_NtNt*3std6thread6threadNtB4_6Thread11new_current
 .text*._RNvMs_NtNt*3std6thread6threadNtB4_6Thread3new
 .text*._RNvMs_NtNt*3std6thread9spawnhookNtB4_15ChildSpawnHooks15inherit_and_run
 .text*._RNvMs_NtNt*7gpulock3sys3dirNtB4_3Dir7inspect
@@ -976,7 +977,7 @@ SECTIONS { .text.hot : {
 .text*._RNvNt*3std7process4exit
 .text*._RNvNt*5alloc5boxed14box_new_uninit.233
 .text*._RNvNt*7gpulock4hook29leave_the_owners_surroundings
-.text*._RNvNt*7gpulock4pool9all_holds
+.text*._RNvNt*7gpulock4pool14all_holds_with
 .text*._RNvNt*7gpulock9scheduler10supervisor
 .text*._RNvNt*7gpulock9scheduler12current_hook
 .text*._RNvNtNt*3nix3sys4wait6waitid
@@ -987,6 +988,7 @@ SECTIONS { .text.hot : {
 .text*._RNvNtNt*3std3sys2fs9read_link
 .text*._RNvNtNt*3std3sys4exit18unique_thread_exit
 .text*._RNvNtNt*3std3sys4exit4exit
+.text*._RNvNtNt*3std6thread7current12init_current
 .text*._RNvNtNt*3std6thread9spawnhook15run_spawn_hooks
 .text*._RNvNtNt*7gpulock3cli8dispatch9task_hook
 .text*._RNvNtNt*7gpulock3sys10background6let_go

@@ -108,7 +108,9 @@ class Inside:
             "prolog, no sample, slow NVML": self.step("prolog", "slow", epilog, forget),
             "slow NVML's bare start": Case([str(self.folder / "bare-start")]),
         }
-        compare(title, times | medians(cold, RUNS // 10), "prolog, simulated")
+        stale = self.step("prolog", "slow", epilog, self.step("prolog", "slow"), epilog, Case(["/bin/sleep", "2.1"]))
+        times |= medians(cold, RUNS // 10) | medians({"prolog, stale sample, slow NVML": stale}, 5)
+        compare(title, times, "prolog, simulated")
         compared = ["the bare query", "prolog, simulated", "prolog, fresh sample", *peers]
         if daemon == "sge_qmaster" and os.path.exists(HYPERFINE):
             compare(f"{title}, by hyperfine", self.hyperfine({name: cases[name] for name in compared}), "prolog, simulated")

@@ -25,6 +25,7 @@ pub struct InLine<'a> {
     place: Place,
     /// Whether it arrived behind a long backlog of its user's.
     came_from_far_back: bool,
+    has_slept: bool,
     /// When it first joined the queue.
     arrival: Option<Duration>,
     /// What the last survey found that it could use, before yielding to anybody.
@@ -58,6 +59,7 @@ impl<'a> InLine<'a> {
             scope_search,
             place,
             came_from_far_back: false,
+            has_slept: false,
             arrival: None,
             turn: None,
             seen: None,
@@ -82,7 +84,7 @@ impl<'a> InLine<'a> {
             line.scope_search = ScopeSearch::PutOff(SystemTime::now());
             return Ok(line);
         }
-        let holds = pool::all_holds(settings)?;
+        let holds = pool::all_holds_with(Some(Shortcut::Glance), settings)?;
         if !holds.iter().any(|hold| new.is_answered_by(hold, settings)) {
             line.search_scope(&holds);
             line.survey(node, &holds, inherited, |line, survey| {
@@ -137,7 +139,7 @@ impl<'a> InLine<'a> {
 
     /// True if an event ended the sleep.
     pub fn sleep(&mut self, watch: &Watch, deadline: Option<Instant>) -> bool {
-        self.seen = None;
+        (self.seen, self.has_slept) = (None, true);
         let was_woken = watch.sleep(deadline);
         self.stamp();
         if !was_woken
@@ -170,7 +172,7 @@ impl<'a> InLine<'a> {
             && settings.max_gpus_per_user.is_none()
             && self.scope.is_none();
         // A waiter is woken by a holder's end, before anybody has reaped it, which a glance would miss.
-        let shortcut = match self.has_joined() {
+        let shortcut = match self.has_slept {
             false => Some(Shortcut::Glance),
             // The rest of its sweep will fill whatever room there is, so it does not matter which it takes.
             true if self.came_from_far_back && self.place.has_followers && needs_one_device => {
@@ -188,8 +190,12 @@ impl<'a> InLine<'a> {
         let decide = |pool: &Dir, holds: &[Hold]| {
             let is_presumed = |it: &Hold| it.liveness == Liveness::Unknown && it.pool() == Pool::Users;
             is_unsure = shortcut.is_some() && holds.iter().any(is_presumed);
-            if !(is_unsure && self.has_joined()) {
+            if !(is_unsure && matches!(shortcut, Some(Shortcut::Emptiest(_)))) {
                 self.search_scope(holds);
+            } else if self.scope_search != ScopeSearch::Done && holds.iter().any(|it| it.pool() == Pool::Jobs)
+            {
+                // The search needs all the holds, and a request must not get out of a job for lack of it.
+                return Ok(None);
             }
             if let Some(scope) = &mut self.scope {
                 scope.leave_ended(|id| holds.iter().any(|hold| hold.record.id == id));

@@ -21,6 +21,7 @@ use crate::sys::privilege::Root;
 use error::PoolError;
 use hold::Hold;
 use scan::Scan;
+use shortcut::Shortcut;
 use std::io::ErrorKind;
 use std::path::Path;
 use store::Store;
@@ -81,14 +82,22 @@ impl Pool {
 
     /// Needs no mutex, and changes nothing.
     pub fn scan(self, settings: &Settings) -> Result<Scan, PoolError> {
-        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, None))
+        self.scan_with(None, settings)
+    }
+
+    fn scan_with(self, shortcut: Option<Shortcut>, settings: &Settings) -> Result<Scan, PoolError> {
+        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, shortcut))
     }
 }
 
 /// Everything that counts as held, the jobs' pool first.
 pub fn all_holds(settings: &Settings) -> Result<Vec<Hold>, PoolError> {
+    all_holds_with(None, settings)
+}
+
+pub fn all_holds_with(shortcut: Option<Shortcut>, settings: &Settings) -> Result<Vec<Hold>, PoolError> {
     let mut holds = Pool::Jobs.scan(settings)?.holds;
-    holds.extend(Pool::Users.scan(settings)?.holds);
+    holds.extend(Pool::Users.scan_with(shortcut, settings)?.holds);
     Ok(holds)
 }
 

@@ -11,14 +11,17 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
 /// More locks than this make a pool crowded.
-const CROWD: usize = 64;
+const CROWD: usize = 16;
+/// Locks that are not read do not count towards `PROTECTED_HOLDS`, so there must not be many.
+const MOST_UNREAD: usize = 64;
+const NOBODY: u32 = u32::MAX;
 const USUAL_RECORD_SIZE: u64 = 1024;
 
 #[derive(Clone, Copy)]
 pub enum Shortcut<'a> {
     /// In a crowded pool, a command whose pid exists counts as held, even if it has ended and not been reaped.
     Glance,
-    /// In any other, only the locks of the device that has the fewest are read, and the rest count as full.
+    /// Only the locks of the device that has the fewest are read, and the rest count as full.
     Emptiest(&'a Node),
 }
 
@@ -31,12 +34,12 @@ impl Shortcut<'_> {
     ) -> impl Fn(&str) -> Option<(Stored, u32)> + use<'a> {
         let glances = matches!(self, Shortcut::Glance) && names.len() > CROWD;
         let only = match self {
-            Shortcut::Emptiest(node) if names.len() <= CROWD => emptiest(names, node),
+            Shortcut::Emptiest(node) if names.len() <= MOST_UNREAD => emptiest(names, node),
             _ => None,
         };
         move |name| match only {
             Some(device) if device_in(name) != Some(device) => {
-                Some((Stored::stand_in(name, &store.node, Holder::Unread), sys::uid()))
+                Some((Stored::stand_in(name, &store.node, Holder::Unread), NOBODY))
             }
             _ => glances.then(|| glance(store, name))?,
         }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-const MOST_THREADS: usize = 32;
+const MOST_THREADS: usize = 64;
 
 /// The answer for each of `items`, in their order.
 pub fn map<T: Sync, A: Send + Sync>(items: &[T], ask: impl Fn(&T) -> A + Sync) -> Vec<A> {
