@@ -1,22 +1,23 @@
 //! One request's standing in the queue, across its attempts.
 
+mod arrival;
+mod explanation;
+
 use super::attempt::{Attempt, Outcome};
 use super::conditions::Conditions;
 use super::in_turn::Applicant;
 use super::survey::Survey;
-use super::wait_reason::{self, WaitReason};
 use super::{AcquireError, Grant, NewHold, fairness};
 use crate::device::drain::Drained;
 use crate::model::record::{Holder, Record};
 use crate::model::request::{Count, Request};
 use crate::model::scope::{self, Scope};
-use crate::model::turn::{Ticket, Turn, Waiter, WaiterState};
-use crate::model::variables::{self, HOLD, Variables};
-use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse};
-use crate::pool::queue::Place;
-use crate::pool::{self, Pool, Side, heir, hold::Hold, shortcut::Shortcut, store::Writable, watch::Watch};
-use crate::sys::{self, dir::Dir, mark, process::Liveness, process::Pid};
-use std::time::{Duration, Instant, SystemTime};
+use crate::model::turn::{Ticket, Turn, WaiterState};
+use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
+use crate::pool::{self, Pool, hold::Hold, queue::Place, shortcut::Shortcut, watch::Watch};
+use crate::sys::{self, dir::Dir, process::Liveness, process::Pid};
+use arrival::ScopeSearch;
+use std::time::{Duration, Instant};
 
 pub struct InLine<'a> {
     applicant: &'a Applicant<'a>,
@@ -34,93 +35,12 @@ pub struct InLine<'a> {
     seen: Option<Vec<Hold>>,
 }
 
-/// A request looks for the hold around it only once, so that it never drifts into one that it was not made in.
-#[derive(PartialEq)]
-enum ScopeSearch {
-    Due,
-    /// Until the first tick or attempt. Far back in a sweep, reading the pools would be most of an arrival's work.
-    PutOff(SystemTime),
-    Done,
-}
-
 pub enum Answer {
     Granted(Box<Grant>),
     Blocked { watch: Watch, sees_memory: bool },
 }
 
 impl<'a> InLine<'a> {
-    /// Joins a line that exists already. The mutex is kept only for making the ticket,
-    /// so that a burst of arrivals does not hold up the head.
-    pub fn arrive(applicant: &'a Applicant, node: &Node) -> Result<InLine<'a>, AcquireError> {
-        let (place, scope_search) = (Place::default(), ScopeSearch::Due);
-        let mut line = InLine {
-            applicant,
-            scope: None,
-            scope_search,
-            place,
-            came_from_far_back: false,
-            has_slept: false,
-            arrival: None,
-            turn: None,
-            seen: None,
-        };
-        let Applicant { settings, request, new, inherited, .. } = applicant;
-        if !line.may_wait() || request.is_for_nothing() {
-            return Ok(line);
-        }
-        let store = Writable::open(Side::Users, settings)?;
-        line.place = Place::at_the_end(&store.0.dir)?;
-        if !line.place.is_in_a_queue() {
-            return Ok(line);
-        }
-        let is_far_back = line.place.is_behind_long_backlog();
-        line.came_from_far_back = is_far_back;
-        let join_backlog =
-            |line: &mut Self, survey: &Survey| Ok(is_far_back && line.join_backlog(node, survey));
-        if is_far_back
-            && line.seems_outside_all_holds()
-            && line.survey(node, &[], inherited, join_backlog).unwrap_or(false)
-        {
-            line.scope_search = ScopeSearch::PutOff(SystemTime::now());
-            return Ok(line);
-        }
-        let holds = pool::all_holds_with(Some(Shortcut::Glance), settings)?;
-        if !holds.iter().any(|hold| new.is_answered_by(hold, settings)) {
-            line.search_scope(&holds);
-            line.survey(node, &holds, inherited, |line, survey| {
-                if join_backlog(line, survey)? {
-                    return Ok(());
-                }
-                let _mutex = store.mutex(&|| {})?;
-                line.join(&store.0.dir, node, survey)
-            })?;
-            line.seen = Some(holds);
-        }
-        Ok(line)
-    }
-
-    /// Only its descent could still put it inside one, as under `sudo`.
-    fn seems_outside_all_holds(&self) -> bool {
-        matches!(self.applicant.new.holder, Holder::Command { .. })
-            && variables::get(self.applicant.inherited, HOLD).is_none()
-            && mark::of_this_process().is_none()
-    }
-
-    fn search_scope(&mut self, holds: &[Hold]) {
-        let found = match std::mem::replace(&mut self.scope_search, ScopeSearch::Done) {
-            ScopeSearch::Due => (self.applicant.find_enclosing)(holds),
-            ScopeSearch::PutOff(since) => {
-                (self.applicant.find_enclosing)(holds).filter(|it| !it.was_taken_after(since))
-            }
-            ScopeSearch::Done => return,
-        };
-        self.scope = found.map(|hold| Scope::inside(&hold.record));
-        if found.is_some() {
-            // A ticket from before is for the wrong level.
-            self.turn = None;
-        }
-    }
-
     fn may_wait(&self) -> bool {
         self.applicant.patience != Some(Duration::ZERO)
     }
@@ -275,18 +195,6 @@ impl<'a> InLine<'a> {
         Ok(())
     }
 
-    fn join_backlog(&mut self, node: &Node, survey: &Survey) -> bool {
-        let mut turn = self.turn_of(node, survey);
-        let has_joined = self.place.join_backlog(|| {
-            turn.ticket.arrival = sys::uptime();
-            turn.ticket.clone()
-        });
-        if has_joined {
-            (self.arrival, self.turn) = (Some(turn.ticket.arrival), Some(turn));
-        }
-        has_joined
-    }
-
     fn turn_of(&self, node: &Node, survey: &Survey) -> Turn {
         let Survey { request, candidates, choice, new, .. } = survey;
         let ticket = Ticket {
@@ -330,55 +238,5 @@ impl<'a> InLine<'a> {
         let drained = Drained::unless_needless(settings, &request)?;
         let conditions = Conditions { settings, node, holds, drained: &drained };
         then(self, &fairness::within_user_limit(Survey::new(&conditions, &request, &new, limits)?)?)
-    }
-
-    /// Those before it at the front, and a reason that tells only of the queue.
-    fn standing(&self, turn: &Turn) -> Result<(Vec<Waiter>, WaitReason), AcquireError> {
-        let (ahead, count) = self.place.ahead(turn)?;
-        let last = self.place.predecessor().or(ahead.iter().rfind(|it| turn.competes_with(&it.ticket)));
-        let reason = WaitReason {
-            ahead: last.map(|last| (count, wait_reason::describe(last))),
-            ..WaitReason::default()
-        };
-        Ok((ahead, reason))
-    }
-
-    /// Who holds the devices, who is ahead, and what the user could do about it.
-    pub fn explain(&mut self, node: &Node) -> WaitReason {
-        let Applicant { settings, inherited, .. } = *self.applicant;
-        // So far back in its user's own sweep, who holds the devices is no news.
-        if let (ScopeSearch::PutOff(_), Some(turn)) = (&self.scope_search, &self.turn)
-            && let Ok((_, reason @ WaitReason { ahead: Some(_), .. })) = self.standing(turn)
-        {
-            return reason;
-        }
-        let holds = self.seen.take().unwrap_or_else(|| pool::all_holds(settings).unwrap_or_default());
-        let describe = |line: &mut Self, survey: &Survey| {
-            let turn = line.turn_of(node, survey);
-            let (ahead, standing) = line.standing(&turn)?;
-            let is_limited = fairness::is_limited(survey, &turn, &ahead);
-            let hint = match settings.max_gpus_per_user.filter(|_| is_limited) {
-                Some(most) => {
-                    Some(format!("max_gpus_per_user is {most}, so one of your holds must end first"))
-                }
-                None => wait_reason::passing_hint(survey, &turn, &ahead, settings.pass_limit),
-            };
-            let reason = WaitReason {
-                ahead: standing.ahead,
-                hints: hint.into_iter().collect(),
-                obstacles: [survey.obstacles(heir::describe), wait_reason::nesting_hint(survey)].concat(),
-            };
-            Ok((reason, survey.candidates.clone()))
-        };
-        let (mut reason, candidates) = match self.survey(node, &holds, inherited, describe) {
-            Ok(described) => described,
-            Err(error) => return WaitReason::trouble(error.to_string()),
-        };
-        if candidates.len() < node.devices.len() {
-            let hint =
-                |_: &mut Self, wider: &Survey| Ok(wait_reason::list_hint(wider, &candidates, inherited));
-            reason.hints.splice(..0, self.survey(node, &holds, &Variables::new(), hint).ok().flatten());
-        }
-        reason
     }
 }
