@@ -4,7 +4,7 @@
 . "$(dirname "$0")/../soak.sh"
 configure 'simulate = 16' 'resource = "cards"' 'query_timeout = "4s"' "scontrol = '$(gated "$(command -v scontrol)")'"
 
-submit_witness() { submit "$1" --gres="cards:$2" --wrap "$shared/locking-witness $2"; }
+submit_witness() { submit "$1" --gres="cards:$2" --wrap "exec $shared/locking-witness $2"; }
 queued() { squeue -h -o %i; }
 running() { squeue -h -t running -o %i; }
 cancel() { scancel "$1"; }
