@@ -4,7 +4,7 @@ use super::closed_devices;
 use crate::model::record::{HeldDevice, Until};
 use crate::scheduler::{Scheduler, error::JobError};
 use crate::settings::Settings;
-use crate::sys::cgroup::{self, Hierarchy, OWN_V2, V1_SYSTEMD};
+use crate::sys::cgroup::{self, Hierarchy, OWN_V2};
 use crate::sys::dir::{self, FileError};
 use crate::sys::privilege::Root;
 use crate::sys::process::{Process, ProcessId, read};
@@ -36,18 +36,19 @@ impl Confinement {
         let name = format!("gpulock-{}-{}", job.id, shepherd.pid);
         // Below the daemon's cgroup, so that its limits still apply.
         let mut cgroups = vec![hierarchy.cgroup_of(shepherd.pid)?.join(&name)];
-        match (hierarchy, scheduler.own_cgroup()?) {
+        let scope = scheduler.own_cgroup()?;
+        match (hierarchy, &scope) {
             // systemd takes over a cgroup that it finds made, and leaves its device program there.
-            (Hierarchy::V2(_), scope) => cgroups.extend(scope.map(|scope| hierarchy.mount().join(scope))),
+            (Hierarchy::V2(_), _) => cgroups.extend(scope.iter().map(|scope| hierarchy.mount().join(scope))),
             // Under v1, systemd decides which devices cgroup a scope's processes are in, and what it allows.
             // The kernel applies a v2 cgroup's device program as well, and there the job stays with its shepherd.
             (Hierarchy::V1, Some(_)) => (hierarchy, cgroups) = (OWN_V2, vec![OWN_V2.mount().join(&name)]),
             // Under v1, systemd moves all that it counts to a unit back to that unit's devices cgroup, as
             // after a reload. So the job leaves the unit in systemd's own tree, which has no limits.
-            (Hierarchy::V1, None) => {
-                cgroups.extend(Path::new(V1_SYSTEMD).exists().then(|| Path::new(V1_SYSTEMD).join(&name)));
-            }
+            (Hierarchy::V1, None) => cgroups.extend(cgroup::in_systemds_v1_tree(&name)),
         }
+        // systemd does not make this one if it finds the scope made in v2, and does not always remove it.
+        cgroups.extend(scope.and_then(cgroup::in_systemds_v1_tree));
         Ok(Some(Confinement { hierarchy, shepherd, cgroups }))
     }
 
@@ -86,6 +87,9 @@ fn is_ours(cgroup: &Path) -> bool {
 pub fn dissolve(_: Root, cgroups: &[PathBuf], shepherd: ProcessId) -> dir::Result<()> {
     let is_spared =
         |it: Process| it.real_uid() == Some(0) && it.and_ancestors().any(|it| it.id() == shepherd);
+    // Under v1, systemd stops a scope without waiting for its processes, and then never removes its cgroups.
+    let scopes = cgroups.iter().filter(|path| !is_ours(path));
+    let v1_scopes: Vec<_> = scopes.flat_map(|path| cgroup::in_all_v1_trees(path)).collect();
     let deadline = Instant::now() + TIME_TO_DIE;
     loop {
         for path in cgroups {
@@ -97,7 +101,7 @@ pub fn dissolve(_: Root, cgroups: &[PathBuf], shepherd: ProcessId) -> dir::Resul
                 }
             }
         }
-        match cgroups.iter().try_for_each(|path| cgroup::remove(path)) {
+        match cgroups.iter().chain(&v1_scopes).try_for_each(|path| cgroup::remove(path)) {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
             result => return result.inspect(|()| cgroups.iter().for_each(|path| remove_unused_slice(path))),
         }
@@ -110,7 +114,7 @@ fn remove_unused_slice(scope: &Path) {
     let Some(slice) = scope.parent().filter(|_| !is_ours(scope)) else { return };
     let is_one_jobs = slice.file_stem().is_some_and(|it| !it.as_encoded_bytes().ends_with(b"-jobs"));
     // Once systemd has turned controllers on in it, it expects to find them there for the job's next task.
-    if is_one_jobs && read(slice.join("cgroup.subtree_control")).is_ok_and(|it| it.trim().is_empty()) {
+    if is_one_jobs && read(slice.join("cgroup.subtree_control")).unwrap_or_default().trim().is_empty() {
         // This fails while another task has its scope there.
         let _ = std::fs::remove_dir(slice);
     }

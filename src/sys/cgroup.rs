@@ -9,11 +9,12 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+const MOUNTS: &str = "/sys/fs/cgroup";
 /// The second is where systemd puts v2 beside v1.
-const V2_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+const V2_MOUNTS: [&str; 2] = [MOUNTS, "/sys/fs/cgroup/unified"];
 const V1_DEVICES: &str = "/sys/fs/cgroup/devices";
 /// The v1 tree by which systemd knows the processes of a unit.
-pub const V1_SYSTEMD: &str = "/sys/fs/cgroup/systemd";
+const V1_SYSTEMD: &str = "/sys/fs/cgroup/systemd";
 /// systemd has a file here for each scope that it knows.
 const TRANSIENT_UNITS: &str = "/run/systemd/transient";
 /// A v2 tree for a machine that has only v1. systemd does not know of it, so it moves no process in it.
@@ -62,6 +63,17 @@ impl Hierarchy {
     }
 }
 
+/// `None` on a machine that has only v2.
+pub fn in_systemds_v1_tree(path: impl AsRef<Path>) -> Option<PathBuf> {
+    Path::new(V1_SYSTEMD).exists().then(|| Path::new(V1_SYSTEMD).join(path))
+}
+
+/// Under v1 each controller has a tree. For a cgroup in systemd's, this gives the same place in all of them.
+pub fn in_all_v1_trees(cgroup: &Path) -> Vec<PathBuf> {
+    let Ok(path) = cgroup.strip_prefix(V1_SYSTEMD) else { return Vec::new() };
+    children(Path::new(MOUNTS)).map(|tree| tree.join(path)).collect()
+}
+
 /// Mounts [`OWN_V2`], unless it is there. It has no controllers, so it changes no limits.
 pub fn mount_own_v2() -> dir::Result<()> {
     let folder = OWN_V2.mount();
@@ -84,13 +96,14 @@ pub fn make(cgroup: &Path) -> dir::Result<()> {
 
 /// Fails while a process is in `cgroup` or below it, and while it is a scope that systemd has yet to remove.
 pub fn remove(cgroup: &Path) -> dir::Result<()> {
+    // These go first: under v1, systemd hears of a scope's end only once it has no cgroups inside.
+    children(cgroup).try_for_each(|child| remove(&child))?;
     // systemd watches that cgroup to learn of the scope's end, and would miss it.
     if cgroup.file_name().is_some_and(|name| Path::new(TRANSIENT_UNITS).join(name).exists())
         && cgroup.exists()
     {
         return Err(FileError::at("remove", cgroup)(Errno::EBUSY));
     }
-    children(cgroup).try_for_each(|child| remove(&child))?;
     optional(fs::remove_dir(cgroup).map_err(FileError::at("remove", cgroup))).map(drop)
 }
 

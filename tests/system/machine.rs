@@ -18,6 +18,10 @@ const CGROUP_V1: &[&str] = &[
     "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
 ];
 
+/// v1, with v2 beside it in `/sys/fs/cgroup/unified`, as on Ubuntu 20.04.
+const CGROUP_HYBRID: &[&str] =
+    &["systemd.unified_cgroup_hierarchy=0", "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"];
+
 /// Booting is slow, so the scenarios of one module share a machine. The first test to start runs them all.
 macro_rules! one_machine {
     ($module:ident, [$($name:ident),* $(,)?], $kernel_arguments:expr) => {
@@ -34,6 +38,7 @@ one_machine!(kernel, [hidepid, proc_subset, tmpfiles, podman, reboot], &[]);
 one_machine!(slurm, [constrained, constrained_without_prolog, autodetect, dead_mount], &[]);
 one_machine!(cgroup_v2, [confined, confined_cases, scopes], &[]);
 one_machine!(cgroup_v1, [confined, confined_cases, scopes], CGROUP_V1);
+one_machine!(cgroup_hybrid, [scopes], CGROUP_HYBRID);
 
 #[test]
 #[ignore = "needs SGE_CLUSTER_ROOT, an installation of Open Cluster Scheduler with systemd support"]
@@ -45,6 +50,12 @@ fn real_scopes_under_v2() {
 #[ignore = "needs SGE_CLUSTER_ROOT, an installation of Open Cluster Scheduler with systemd support"]
 fn real_scopes_under_v1() {
     confine_open_cluster_scheduler(CGROUP_V1);
+}
+
+#[test]
+#[ignore = "needs SGE_CLUSTER_ROOT, an installation of Open Cluster Scheduler with systemd support"]
+fn real_scopes_under_hybrid() {
+    confine_open_cluster_scheduler(CGROUP_HYBRID);
 }
 
 fn confine_open_cluster_scheduler(kernel_arguments: &[&str]) {

@@ -31,6 +31,18 @@ finish job
 wait $!
 expect '' "$(pgrep -u alice || true)"
 eventually prints '' scopes
+expect '' "$(job_cgroups)"
+
+# The shepherd stops the scope when the job ends. Under v1, systemd then forgets it without waiting for its processes.
+job="sh -c 'trap \"\" TERM; setsid --fork sleep 900'"
+shepherd "$in_scope as-user alice $job && systemctl stop --no-block ocs.1.scope && $GPULOCK epilog"
+expect '' "$(pgrep -u alice || true)$(job_cgroups)"
+
+# A container leaves cgroups inside the scope, which hide the scope's end from systemd under v1.
+tree=$(ls -d /sys/fs/cgroup/systemd 2>/dev/null || echo /sys/fs/cgroup)
+shepherd "$in_scope mkdir $tree/ocs.slice/ocs-jobs.slice/ocs.1.scope/container && $GPULOCK epilog"
+expect '' "$(held)$(job_cgroups)"
+eventually prints '' scopes
 
 # A job that never reaches its scope leaves none. Nor does a parallel job leave its slice, but the shared one stays.
 for name in ocs-jobs ocs-jobs-1; do
