@@ -6,7 +6,7 @@ use crate::model::node::Node;
 use crate::model::record::{HeldDevice, Holder, Record};
 use crate::model::request::Request;
 use crate::model::state::has_room;
-use crate::pool::{Side, hold::Hold, shortcut::Shortcut, store::Writable};
+use crate::pool::{Side, hold::Hold, store::Writable, summary::GoesByName};
 use crate::settings::Settings;
 use crate::sys::{dir::Dir, signals};
 use std::time::Duration;
@@ -27,7 +27,8 @@ pub struct Attempt<'a> {
     pub node: &'a Node,
     pub request: &'a Request,
     pub new: &'a NewHold,
-    pub shortcut: Option<Shortcut<'a>>,
+    /// Without this, every lock is read.
+    pub by_name: Option<GoesByName<'a>>,
     /// Called while this waits for the mutex.
     pub each_second: &'a dyn Fn(),
 }
@@ -44,7 +45,7 @@ impl Attempt<'_> {
             let store = Writable::open(self.new.side, self.settings)?;
             // Outside the mutex, because a flooded users' pool is slow to read.
             let others = self.other_holds()?;
-            let mut pool = store.lock_with(self.shortcut, self.each_second)?;
+            let mut pool = store.lock_with(self.by_name, self.each_second)?;
             ended.append(&mut pool.scan.dead);
             let mut holds = std::mem::take(&mut pool.scan.holds);
             holds.splice(..0, others);
@@ -54,7 +55,7 @@ impl Attempt<'_> {
                 return Ok(grant.map_or(Outcome::Declined(holds), Outcome::Granted));
             }
             let Some(record) = decide(&store.0.dir, &holds)? else { return Ok(Outcome::Declined(holds)) };
-            let unconfirmed = pool.publish(&record)?;
+            let unconfirmed = pool.publish(&record, &holds)?;
             drop(pool);
             if self.stands(&record, &holds)? {
                 if matches!(record.holder, Holder::Shell { .. }) {

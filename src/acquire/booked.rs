@@ -28,7 +28,7 @@ pub fn take(
     let mut saw_memory = false;
     loop {
         let drained = Drained::unless_needless(settings, request)?;
-        let attempt = Attempt { settings, node: &node, request, new, shortcut: None, each_second: &|| {} };
+        let attempt = Attempt { settings, node: &node, request, new, by_name: None, each_second: &|| {} };
         let decide = |_: &_, holds: &[Hold]| {
             let conditions = Conditions { settings, node: &node, holds, drained: &drained };
             Survey::new(&conditions, request, new, Vec::new())?.choose(|_| true)
@@ -73,7 +73,7 @@ pub fn join(
     let Some((record, job)) = own.max_by_key(|(record, _)| record.since) else { return Ok(None) };
     // The devices are the job's already, so there is nothing to decide.
     let record = Record { holder: Holder::Job(Box::new(as_task(job))), ..record.clone() };
-    Ok(Some(pool.publish(&record)?.confirm(record)?.0.record))
+    Ok(Some(pool.publish(&record, &pool.scan.holds)?.confirm(record)?.0.record))
 }
 
 /// Keeps the reason why `job` got nothing, for its tasks to report.

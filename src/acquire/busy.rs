@@ -7,6 +7,7 @@ use crate::settings::Settings;
 use crate::sys::process::{Liveness, Process};
 use crate::sys::{mark, users};
 use crate::text::join;
+use std::cell::LazyCell;
 
 /// Display servers, MPS and monitoring daemons, which sit on a GPU without wanting it.
 const BYSTANDERS: [&str; 16] = [
@@ -30,11 +31,12 @@ const BYSTANDERS: [&str; 16] = [
 
 /// The live processes on `device` that none of `holds` accounts for.
 pub fn intruders<'a>(device: &'a Device, holds: &[Hold], settings: &Settings) -> Vec<&'a GpuProcess> {
+    let holds = LazyCell::new(|| Vec::from_iter(holds.iter().filter(|hold| hold.record.has(&device.uuid))));
     let is_intruder = |found: &&GpuProcess| {
         let mut ignored = BYSTANDERS.into_iter().chain(settings.ignore_processes.iter().map(String::as_str));
         !ignored.any(|name| is_called(&found.name, name))
+            && !works_for(found, &holds)
             && found.id.liveness() != Liveness::Dead
-            && !holds.iter().any(|hold| hold.record.has(&device.uuid) && works_for(found, hold))
     };
     device.processes.iter().filter(is_intruder).collect()
 }
@@ -44,24 +46,32 @@ fn is_called(seen: &str, name: &str) -> bool {
     seen == name || (seen.len() == 15 && name.starts_with(seen))
 }
 
-/// Nothing here waits for the process, which may be stuck on a dead mount.
-pub fn works_for(found: &GpuProcess, hold: &Hold) -> bool {
-    let (id, holder) = (&hold.record.id, &hold.record.holder);
-    let says_so = match &found.hold_variable {
-        Some(variable) => variable == id,
+/// Whether it works for one of `holds`. Nothing here waits for the process, which may be stuck on a dead mount.
+pub fn works_for(found: &GpuProcess, holds: &[&Hold]) -> bool {
+    if holds.is_empty() {
+        return false;
+    }
+    let says_so = |hold: &&Hold| match &found.hold_variable {
+        Some(variable) => *variable == hold.record.id,
         // Another user's process, so its owner is all there is to go by.
         None => found.uid == Some(hold.owner()),
     };
+    let holders = holds.iter().filter_map(|hold| hold.record.holder.process());
+    if holders.clone().any(|it| it.is(&found.id)) || holds.iter().any(says_so) {
+        return true;
+    }
     // Under `hidepid` another user's process may well be the holder's.
-    let Some(process) = Process::of(found.id.pid).filter(|_| !says_so) else { return true };
+    let Some(process) = Process::of(found.id.pid) else { return true };
+    let is_marked = || mark::of(process.pid).is_some_and(|id| holds.iter().any(|it| it.record.id == id));
+    let groups = LazyCell::new(|| process.groups());
     let descends = || {
-        holder.process().and_then(|it| it.as_seen_here()).is_some_and(|holder| {
-            let mut line = process.clone().and_ancestors().take_while(|it| it.started >= holder.started);
-            line.any(|it| it.id() == holder)
-        })
+        let holders = Vec::from_iter(holders.filter_map(|it| it.as_seen_here()));
+        let oldest = holders.iter().map(|it| it.started).min().unwrap_or(u64::MAX);
+        let mut line = process.clone().and_ancestors().take_while(|it| it.started >= oldest);
+        line.any(|it| holders.iter().any(|holder| holder.is(&it.id())))
     };
-    mark::of(process.pid).as_ref() == Some(id)
-        || holder.group().is_some_and(|group| process.groups().contains(&group))
+    is_marked()
+        || holds.iter().filter_map(|it| it.record.holder.group()).any(|it| groups.contains(&it))
         || descends()
 }
 

@@ -25,7 +25,7 @@ pub fn job_by_descent(holds: &[Hold]) -> Option<&Hold> {
 }
 
 fn by_descent(holds: &[Hold], counts: fn(&Holder) -> bool) -> Option<&Hold> {
-    let candidates = || holds.iter().filter(|hold| counts(&hold.record.holder));
+    let candidates = || holds.iter().filter(|hold| counts(&hold.record.holder) && !hold.is_known_by_name());
     let oldest = candidates().map(|hold| hold.record.holder.process().map_or(0, |it| it.started)).min()?;
     let line: Vec<_> = Process::current()?.and_ancestors().take_while(|it| it.started >= oldest).collect();
     let groups = LazyCell::new(|| nix::unistd::getgroups().unwrap_or_default());

@@ -51,9 +51,8 @@ impl Backlog {
         Backlog::open(front, name)
     }
 
-    /// True if it was empty.
-    pub fn remove_if_empty(&self, front: &TicketFolder) -> bool {
-        front.dir.remove_dir(&self.name).is_ok()
+    pub fn remove_if_empty(&self, front: &TicketFolder) {
+        let _ = front.dir.remove_dir(&self.name);
     }
 }
 

@@ -41,13 +41,18 @@ pub(super) struct Locks {
     pub pool: Pool,
     pub folder: Rc<Dir>,
     pub names: Vec<String>,
-    /// The owner of the record's file.
-    pub writer: u32,
+    /// The owner of the record's file, if that was opened.
+    pub writer: Option<u32>,
 }
 
 impl Locks {
+    fn writer(&self) -> u32 {
+        const NOBODY: u32 = u32::MAX;
+        self.writer.unwrap_or_else(|| self.folder.inspect(&self.names[0]).map_or(NOBODY, |it| it.st_uid))
+    }
+
     fn is_trusted(&self) -> bool {
-        self.writer == 0 || self.writer == sys::uid()
+        [0, sys::uid()].contains(&self.writer())
     }
 }
 
@@ -67,7 +72,12 @@ impl Hold {
     }
 
     pub fn writer(&self) -> u32 {
-        self.locks.writer
+        self.locks.writer()
+    }
+
+    /// Whether its record was not read. Then it has only its pid, one device and its share.
+    pub fn is_known_by_name(&self) -> bool {
+        self.locks.writer.is_none()
     }
 
     /// Anybody can copy an id into a record, so this is what tells holds apart.

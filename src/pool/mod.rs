@@ -11,8 +11,8 @@ pub mod heir;
 pub mod hold;
 pub mod queue;
 pub mod scan;
-pub mod shortcut;
 pub mod store;
+pub mod summary;
 mod ticket;
 pub mod watch;
 
@@ -21,10 +21,10 @@ use crate::sys::privilege::Root;
 use error::PoolError;
 use hold::Hold;
 use scan::Scan;
-use shortcut::Shortcut;
 use std::io::ErrorKind;
 use std::path::Path;
 use store::Store;
+use summary::GoesByName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pool {
@@ -85,8 +85,8 @@ impl Pool {
         self.scan_with(None, settings)
     }
 
-    fn scan_with(self, shortcut: Option<Shortcut>, settings: &Settings) -> Result<Scan, PoolError> {
-        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, shortcut))
+    fn scan_with(self, by_name: Option<GoesByName>, settings: &Settings) -> Result<Scan, PoolError> {
+        Store::open(self, settings)?.map_or(Ok(Scan::default()), |store| scan::read(&store, by_name))
     }
 }
 
@@ -95,9 +95,9 @@ pub fn all_holds(settings: &Settings) -> Result<Vec<Hold>, PoolError> {
     all_holds_with(None, settings)
 }
 
-pub fn all_holds_with(shortcut: Option<Shortcut>, settings: &Settings) -> Result<Vec<Hold>, PoolError> {
+pub fn all_holds_with(by_name: Option<GoesByName>, settings: &Settings) -> Result<Vec<Hold>, PoolError> {
     let mut holds = Pool::Jobs.scan(settings)?.holds;
-    holds.extend(Pool::Users.scan_with(shortcut, settings)?.holds);
+    holds.extend(Pool::Users.scan_with(by_name, settings)?.holds);
     Ok(holds)
 }
 

@@ -85,8 +85,6 @@ pub struct Place {
     /// For a waiter that had reached the front when it lost its ticket.
     earlier_front_since: Option<Duration>,
     front_since: Option<Duration>,
-    /// Whether it left others in its user's backlog when it came to the front.
-    pub has_followers: bool,
 }
 
 impl Place {
@@ -230,7 +228,7 @@ impl Place {
             let front_since = earlier_front_since.or(Some(sys::uptime()));
             own.move_to(front.clone(), &Ticket { front_since, ..turn.ticket.clone() })?;
             self.front_since = front_since;
-            self.has_followers = self.backlog.take().is_some_and(|backlog| !backlog.remove_if_empty(front));
+            self.backlog.take().inspect(|backlog| backlog.remove_if_empty(front));
         }
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! Reads a pool, and sorts the live from the dead.
 
 use super::error::PoolError;
-use super::format::{ASKING, LIFELINE, RECORD, RECORD_LIMIT, Stored, device_in};
+use super::format::{ASKING, LIFELINE, RECORD, RECORD_LIMIT, Stored, device_in, unescape};
 use super::hold::{Hold, Locks, Refusal, liveness};
-use super::shortcut::Shortcut;
 use super::store::Store;
-use crate::model::record::Holder;
+use super::summary::{GoesByName, Summary};
+use crate::model::record::{HeldDevice, Holder, Record};
 use crate::sys::dir::{self, Dir, FileError, optional, read_whole};
-use crate::sys::{self, lifeline::Lifeline, process::Liveness, stopwatch::Stopwatch};
+use crate::sys::process::{Liveness, ProcessId, pid_namespace};
+use crate::sys::{self, lifeline::Lifeline, stopwatch::Stopwatch};
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +18,8 @@ use std::time::Duration;
 /// not read, and count as holding the devices that they are named for.
 const TIME_FOR_EACH_USER: Duration = Duration::from_secs(1);
 const TIME_FOR_ALL: Duration = Duration::from_secs(10);
+/// So few locks are read as quickly as a request can find out which ones it may leave unread.
+const FEW_LOCKS: usize = 8;
 
 /// What a pool had at one time.
 #[derive(Default)]
@@ -41,7 +44,7 @@ enum Content {
     Foreign,
 }
 
-pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, PoolError> {
+pub(super) fn read(store: &Store, by_name: Option<GoesByName>) -> Result<Scan, PoolError> {
     let (stopwatch, mut scan) = (Stopwatch::start(), Scan::default());
     store.dir.each_entry(|name| {
         scan.names.extend(name.filter(|name| device_in(name).is_some()).map(String::from));
@@ -49,15 +52,14 @@ pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, Po
         stopwatch.spent() <= TIME_FOR_ALL
     })?;
     let mut by_inode: HashMap<u64, Content> = HashMap::new();
-    let shortcut = shortcut.map(|it| it.plan(store, &scan.names));
+    let by_name = by_name.filter(|_| scan.names.len() > FEW_LOCKS);
     scan.holds.reserve(scan.names.len());
     let mut spent_on: HashMap<u32, Duration> = HashMap::new();
     for name in scan.names.iter().take_while(|_| stopwatch.spent() <= TIME_FOR_ALL) {
-        if let Some(shortcut) = &shortcut
-            && stopwatch.spent() < TIME_FOR_EACH_USER
-            && let Some((stored, writer)) = shortcut(name)
+        if let Some(goes_by_name) = by_name
+            && let Some(summary) = Summary::in_name(name).filter(|it| goes_by_name(it.pid))
         {
-            scan.holds.push(presumed(store, name, writer, stored));
+            scan.holds.push(summarised(store, name, summary));
             continue;
         }
         let Some((lock, file, metadata)) = open_lock(&store.dir, name)? else {
@@ -66,12 +68,9 @@ pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, Po
         };
         let spent = spent_on.entry(metadata.uid()).or_default();
         if *spent > TIME_FOR_EACH_USER && !by_inode.contains_key(&metadata.ino()) {
-            scan.holds.push(presumed(
-                store,
-                name,
-                metadata.uid(),
-                Stored::stand_in(name, &store.node, Holder::Unread),
-            ));
+            let record = Stored::stand_in(name, &store.node, Holder::Unread).into_record();
+            let locks = Locks { names: vec![name.clone()], ..store.locks(metadata.uid()) };
+            scan.holds.push(Hold::confirmed(record, Liveness::Unknown, locks));
             continue;
         }
         let content = match by_inode.entry(metadata.ino()) {
@@ -92,7 +91,6 @@ pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, Po
             Content::Foreign => {}
         }
     }
-    drop(shortcut);
     if stopwatch.spent() > TIME_FOR_ALL {
         return Err(PoolError::Flooded(store.dir.path().to_owned()));
     }
@@ -104,13 +102,33 @@ pub(super) fn read(store: &Store, shortcut: Option<Shortcut>) -> Result<Scan, Po
             Content::Leftover | Content::Foreign => {}
         }
     }
+    // A nested hold is booked to the one around it by its id, which a name does not tell.
+    let holds = || scan.holds.iter();
+    if holds().any(|it| !it.record.inside.is_empty()) && holds().any(Hold::is_known_by_name) {
+        return read(store, None);
+    }
     Ok(scan)
 }
 
-/// A hold that counts without its holder having been examined.
-fn presumed(store: &Store, name: &str, writer: u32, stored: Stored) -> Hold {
-    let locks = Locks { names: vec![name.to_owned()], ..store.locks(writer) };
-    Hold::confirmed(stored.into_record(), Liveness::Unknown, locks)
+/// As much of a hold as the name of one of its locks tells.
+fn summarised(store: &Store, name: &str, Summary { pid, share }: Summary) -> Hold {
+    let process = ProcessId { pid, started: 0, namespace: pid_namespace() };
+    let uuid = unescape(device_in(name).unwrap_or_default()).into_owned();
+    let record = Record {
+        node: String::new(),
+        id: name.to_owned(),
+        since: 0,
+        holder: Holder::Command { process, program: String::new(), ends_with_process: false },
+        devices: vec![HeldDevice { uuid, ..HeldDevice::default() }],
+        share,
+        inside: Vec::new(),
+        variables: Vec::new(),
+        name: None,
+        max_time: None,
+        passed: None,
+    };
+    let locks = Locks { names: vec![name.to_owned()], writer: None, ..store.locks(0) };
+    Hold::confirmed(record, Liveness::Unknown, locks)
 }
 
 fn add_lock(hold: &mut Hold, name: &str) {
@@ -167,7 +185,7 @@ fn judge(mut stored: Stored, our_node: &str, lock: &Dir, file: &Metadata, locks:
     }
 }
 
-pub(super) fn is_confirmed(record: &Metadata) -> bool {
+fn is_confirmed(record: &Metadata) -> bool {
     record.mode() & 0o200 != 0
 }
 

@@ -8,7 +8,7 @@ use super::error::PoolError;
 use super::format::{LIFELINE, NO_DEVICE, RECORD, RECORD_LIMIT, Stored, escape};
 use super::hold::{Hold, Locks, Refusal};
 use super::scan::{self, Scan};
-use super::shortcut::Shortcut;
+use super::summary::{GoesByName, Summary};
 use super::{Pool, Side};
 use crate::model::record::{Holder, Job, Record};
 use crate::settings::Settings;
@@ -46,7 +46,6 @@ pub struct Locked<'a> {
     store: &'a Store,
     /// `dead` has only the holds whose locks were removed just now.
     pub scan: Scan,
-    own_holds: usize,
     _mutex: Mutex,
 }
 
@@ -73,7 +72,7 @@ impl Store {
 
     /// With no names yet.
     pub(super) fn locks(&self, writer: u32) -> Locks {
-        Locks { pool: self.pool, folder: self.dir.clone(), names: Vec::new(), writer }
+        Locks { pool: self.pool, folder: self.dir.clone(), names: Vec::new(), writer: Some(writer) }
     }
 }
 
@@ -129,11 +128,11 @@ impl Writable {
 
     pub fn lock_with(
         &self,
-        shortcut: Option<Shortcut>,
+        by_name: Option<GoesByName>,
         each_second: &dyn Fn(),
     ) -> Result<Locked<'_>, PoolError> {
         let (store, mutex) = (&self.0, self.mutex(each_second)?);
-        let mut scan = scan::read(store, shortcut)?;
+        let mut scan = scan::read(store, by_name)?;
         scan.dead.retain(|hold| remove_hold(hold).is_ok());
         mark_carried_on(&mut scan.dead, &scan.holds);
         scan.leftovers.retain(|name| remove_if_a_lock(&store.dir, name).is_ok());
@@ -148,30 +147,37 @@ impl Writable {
                 .is_ok_and(|(file, it)| it.mode() & 0o777 == 0o600 && file.try_lock().is_ok())
         };
         scan.asking.iter().filter(is_abandoned).for_each(|name| drop(store.dir.remove(name)));
-        let own_holds = scan.holds.iter().filter(|hold| hold.writer() == sys::uid()).count();
-        Ok(Locked { store, scan, own_holds, _mutex: mutex })
+        Ok(Locked { store, scan, _mutex: mutex })
     }
 
     /// A refusal takes no device, so there is no need to read the pool first.
     pub fn leave_refusal(&self, job: &Job, reason: String) -> Result<(), PoolError> {
         let mut stored = Stored::blank(&self.0.node, Holder::Job(Box::new(job.clone())));
         stored.refusal = Some(reason);
-        let pool =
-            Locked { store: &self.0, scan: Scan::default(), own_holds: 0, _mutex: self.mutex(&|| {})? };
-        Ok(pool.write(&stored)?.set_confirmed()?)
+        let pool = Locked { store: &self.0, scan: Scan::default(), _mutex: self.mutex(&|| {})? };
+        Ok(pool.write(&stored, None, true)?.set_confirmed()?)
     }
 }
 
 impl Locked<'_> {
     /// Makes the locks of `record`. They count from the one write that fills the record in.
-    pub fn publish(&self, record: &Record) -> Result<Unconfirmed, PoolError> {
-        self.write(&Stored::of(record))
+    /// `holds` are those that it was decided by.
+    pub fn publish(&self, record: &Record, holds: &[Hold]) -> Result<Unconfirmed, PoolError> {
+        let mut own = holds.iter().filter(|it| it.pool() == self.store.pool && it.writer() == sys::uid());
+        let is_protected =
+            holds.len() < PROTECTED_HOLDS || record.job().is_some() || own.nth(PROTECTED_HOLDS - 1).is_none();
+        self.write(&Stored::of(record), Summary::slot_of(record), is_protected)
     }
 
-    fn write(&self, stored: &Stored) -> Result<Unconfirmed, PoolError> {
+    fn write(
+        &self,
+        stored: &Stored,
+        slot: Option<u32>,
+        is_protected: bool,
+    ) -> Result<Unconfirmed, PoolError> {
         let Store { dir, pool, .. } = self.store;
         let mut locks = self.store.locks(sys::uid());
-        match self.make_locks(stored, &mut locks.names) {
+        match self.make_locks(stored, slot, is_protected, &mut locks.names) {
             Ok((file, lifeline)) => Ok(Unconfirmed { lifeline, file, locks }),
             Err(error) => {
                 let _ = remove_locks(&locks, remove_lock);
@@ -180,16 +186,21 @@ impl Locked<'_> {
         }
     }
 
-    fn make_locks(&self, stored: &Stored, names: &mut Vec<String>) -> dir::Result<(File, Lifeline)> {
+    fn make_locks(
+        &self,
+        stored: &Stored,
+        slot: Option<u32>,
+        is_protected: bool,
+        names: &mut Vec<String>,
+    ) -> dir::Result<(File, Lifeline)> {
         let pool = &self.store.dir;
         let bytes = serde_json::to_vec(stored).map_err(pool.error("write", RECORD))?;
         if bytes.len() as u64 > RECORD_LIMIT {
             // Every reader would take it for junk, and the devices for free.
             return Err(pool.error("write", RECORD)(ErrorKind::FileTooLarge));
         }
-        let is_protected = self.own_holds < PROTECTED_HOLDS || matches!(stored.holder, Holder::Job(_));
         let mut make = |device| {
-            let name = self.make_lock(device)?;
+            let name = self.make_lock(device, slot)?;
             names.push(name.clone());
             pool.open_dir(&name)
         };
@@ -209,10 +220,11 @@ impl Locked<'_> {
         Ok((file, lifeline))
     }
 
-    /// Takes the first slot for which `mkdir` succeeds, stepping over locks that cannot be removed.
-    fn make_lock(&self, device: &str) -> dir::Result<String> {
+    /// Takes `slot`, or else the first for which `mkdir` succeeds, stepping over locks that cannot be removed.
+    fn make_lock(&self, device: &str, slot: Option<u32>) -> dir::Result<String> {
         let stem = format!("{}.{}", escape(&self.store.node), escape(device));
-        for name in (0u32..).map(|slot| format!("{stem}.{slot}")).filter(|it| !self.scan.names.contains(it)) {
+        let slots = slot.into_iter().chain(0..);
+        for name in slots.map(|slot| format!("{stem}.{slot}")).filter(|it| !self.scan.names.contains(it)) {
             match self.store.dir.make_dir(&name, LOCK_MODE) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 made => return made.map(|()| name),

@@ -5,7 +5,7 @@ use super::hold::{Hold, liveness};
 use super::queue::TICK;
 use crate::model::record::Holder;
 use crate::sys::lifeline::Lifeline;
-use crate::sys::process::{Liveness, ProcessId, exit_signal};
+use crate::sys::process::{Liveness, ProcessId, exit_signal_if_running};
 use crate::sys::{dir, wait};
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
@@ -59,24 +59,20 @@ impl Watch {
 
     /// Watches for a process's end. False if that cannot be done.
     pub fn add_process(&mut self, process: &ProcessId) -> bool {
-        // Opened first and checked after, so that the descriptor is not of a later user of the pid.
-        let signal = process.is_in_our_namespace().then(|| exit_signal(process.pid).ok()).flatten();
-        signal.filter(|_| process.liveness() != Liveness::Dead).map(|signal| self.add(signal)).is_some()
+        self.add_pid_if(process, || process.liveness() != Liveness::Dead)
     }
 
-    /// The same at a fraction of the cost, since it does not check that the pid is still that process's.
-    /// If it is not, a child has outlived the holder, and the tick notices that child's end.
-    fn add_pid(&mut self, process: &ProcessId) -> bool {
-        let signal = process.is_in_our_namespace().then(|| exit_signal(process.pid).ok()).flatten();
-        let is_running =
-            |signal: &OwnedFd| wait::ready(&[signal.as_fd()], Instant::now()).is_ok_and(|it| !it[0]);
-        signal.filter(is_running).map(|signal| self.add(signal)).is_some()
+    /// The pid is opened first and checked after, so that the descriptor is not of a later user of the pid.
+    fn add_pid_if(&mut self, process: &ProcessId, is_still_its_pid: impl FnOnce() -> bool) -> bool {
+        let signal = process.is_in_our_namespace().then(|| exit_signal_if_running(process.pid)).flatten();
+        signal.filter(|_| is_still_its_pid()).map(|signal| self.add(signal)).is_some()
     }
 
     pub fn add_hold(&mut self, hold: &Hold) {
         let is_command = matches!(hold.record.holder, Holder::Command { .. });
         let process = hold.record.holder.process();
-        if is_command && hold.is_confirmed && process.is_some_and(|process| self.add_pid(&process)) {
+        // Checking costs the most. If the pid is another's, a child has outlived the command, and the tick sees its end.
+        if is_command && hold.is_confirmed && process.is_some_and(|it| self.add_pid_if(&it, || true)) {
             return;
         }
         let watches_process = process.is_some_and(|process| self.add_process(&process));

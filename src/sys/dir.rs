@@ -1,7 +1,7 @@
 //! File calls relative to an open directory, safe where other users can write:
 //! no symlink is followed, no open blocks and no read is unbounded.
 
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{FileStat, Mode, UtimensatFlags, fchmod, fstatat, mkdirat, umask, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, mkfifoat, unlinkat};
@@ -122,12 +122,6 @@ impl Dir {
 
     pub fn open_file(&self, name: &str) -> Result<File> {
         self.open_with(name, OFlag::O_RDONLY, 0)
-    }
-
-    /// Opens `name` in `folder` with one call. Needs Linux 5.6.
-    pub fn open_inside(&self, folder: &str, name: &str) -> io::Result<File> {
-        let how = OpenHow::new().flags(SAFELY).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-        Ok(openat2(&self.file, [folder, name].join("/").as_str(), how)?.into())
     }
 
     /// Makes a file that did not exist, open for writing.

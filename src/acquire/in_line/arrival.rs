@@ -4,7 +4,7 @@ use super::InLine;
 use crate::acquire::{AcquireError, in_turn::Applicant, survey::Survey};
 use crate::model::variables::{self, HOLD};
 use crate::model::{node::Node, record::Holder, scope::Scope};
-use crate::pool::{self, Side, hold::Hold, queue::Place, shortcut::Shortcut, store::Writable};
+use crate::pool::{Side, hold::Hold, queue::Place, store::Writable};
 use crate::sys::{self, mark};
 use std::time::SystemTime;
 
@@ -27,8 +27,7 @@ impl<'a> InLine<'a> {
             scope: None,
             scope_search,
             place,
-            came_from_far_back: false,
-            has_slept: false,
+            last_sleep: None,
             arrival: None,
             turn: None,
             seen: None,
@@ -43,17 +42,17 @@ impl<'a> InLine<'a> {
             return Ok(line);
         }
         let is_far_back = line.place.is_behind_long_backlog();
-        line.came_from_far_back = is_far_back;
         let join_backlog =
             |line: &mut Self, survey: &Survey| Ok(is_far_back && line.join_backlog(node, survey));
         if is_far_back
+            && matches!(new.holder, Holder::Command { .. })
             && line.seems_outside_all_holds()
             && line.survey(node, &[], inherited, join_backlog).unwrap_or(false)
         {
             line.scope_search = ScopeSearch::PutOff(SystemTime::now());
             return Ok(line);
         }
-        let holds = pool::all_holds_with(Some(Shortcut::Glance), settings)?;
+        let holds = line.glance()?;
         if !holds.iter().any(|hold| new.is_answered_by(hold, settings)) {
             line.search_scope(&holds);
             line.survey(node, &holds, inherited, |line, survey| {
@@ -69,10 +68,8 @@ impl<'a> InLine<'a> {
     }
 
     /// Only its descent could still put it inside one, as under `sudo`.
-    fn seems_outside_all_holds(&self) -> bool {
-        matches!(self.applicant.new.holder, Holder::Command { .. })
-            && variables::get(self.applicant.inherited, HOLD).is_none()
-            && mark::of_this_process().is_none()
+    pub(super) fn seems_outside_all_holds(&self) -> bool {
+        variables::get(self.applicant.inherited, HOLD).is_none() && mark::of_this_process().is_none()
     }
 
     pub(super) fn search_scope(&mut self, holds: &[Hold]) {

@@ -5,7 +5,7 @@ use crate::acquire::wait_reason::{self, WaitReason};
 use crate::acquire::{AcquireError, fairness, in_turn::Applicant, survey::Survey};
 use crate::model::turn::{Turn, Waiter};
 use crate::model::{node::Node, variables::Variables};
-use crate::pool::{self, heir};
+use crate::pool::{self, heir, hold::Hold};
 
 impl InLine<'_> {
     /// Those before it at the front, and a reason that tells only of the queue.
@@ -28,7 +28,8 @@ impl InLine<'_> {
         {
             return reason;
         }
-        let holds = self.seen.take().unwrap_or_else(|| pool::all_holds(settings).unwrap_or_default());
+        let holds = self.seen.take().filter(|holds| !holds.iter().any(Hold::is_known_by_name));
+        let holds = holds.unwrap_or_else(|| pool::all_holds(settings).unwrap_or_default());
         let describe = |line: &mut Self, survey: &Survey| {
             let turn = line.turn_of(node, survey);
             let (ahead, standing) = line.standing(&turn)?;

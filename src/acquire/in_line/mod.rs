@@ -1,6 +1,7 @@
 //! One request's standing in the queue, across its attempts.
 
 mod arrival;
+mod by_name;
 mod explanation;
 
 use super::attempt::{Attempt, Outcome};
@@ -14,8 +15,8 @@ use crate::model::request::{Count, Request};
 use crate::model::scope::{self, Scope};
 use crate::model::turn::{Ticket, Turn, WaiterState};
 use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
-use crate::pool::{self, Pool, hold::Hold, queue::Place, shortcut::Shortcut, watch::Watch};
-use crate::sys::{self, dir::Dir, process::Liveness, process::Pid};
+use crate::pool::{hold::Hold, queue::Place, summary::GoesByName, watch::Watch};
+use crate::sys::{self, dir::Dir, process::Pid};
 use arrival::ScopeSearch;
 use std::time::{Duration, Instant};
 
@@ -24,15 +25,20 @@ pub struct InLine<'a> {
     scope: Option<Scope>,
     scope_search: ScopeSearch,
     place: Place,
-    /// Whether it arrived behind a long backlog of its user's.
-    came_from_far_back: bool,
-    has_slept: bool,
+    last_sleep: Option<Sleep>,
     /// When it first joined the queue.
     arrival: Option<Duration>,
     /// What the last survey found that it could use, before yielding to anybody.
     turn: Option<Turn>,
     /// The holds of the last look, until the next sleep.
     seen: Option<Vec<Hold>>,
+}
+
+/// How a sleep ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Sleep {
+    Woken,
+    TimedOut,
 }
 
 pub enum Answer {
@@ -59,12 +65,13 @@ impl<'a> InLine<'a> {
 
     /// True if an event ended the sleep.
     pub fn sleep(&mut self, watch: &Watch, deadline: Option<Instant>) -> bool {
-        (self.seen, self.has_slept) = (None, true);
+        self.seen = None;
         let was_woken = watch.sleep(deadline);
+        self.last_sleep = Some(if was_woken { Sleep::Woken } else { Sleep::TimedOut });
         self.stamp();
         if !was_woken
             && self.scope_search != ScopeSearch::Done
-            && let Ok(holds) = pool::all_holds(self.applicant.settings)
+            && let Ok(holds) = self.glance()
         {
             self.search_scope(&holds);
         }
@@ -86,69 +93,55 @@ impl<'a> InLine<'a> {
     }
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
-        let Applicant { settings, request, .. } = self.applicant;
-        let needs_one_device = request.count == Count::Exactly(1)
-            && request.memory.or(request.min_memory).is_none()
-            && settings.max_gpus_per_user.is_none()
-            && self.scope.is_none();
-        // A waiter is woken by a holder's end, before anybody has reaped it, which a glance would miss.
-        let shortcut = match self.has_slept {
-            false => Some(Shortcut::Glance),
-            // The rest of its sweep will fill whatever room there is, so it does not matter which it takes.
-            true if self.came_from_far_back && self.place.has_followers && needs_one_device => {
-                Some(Shortcut::Emptiest(node))
-            }
-            true => None,
-        };
-        self.attempt_with(node, shortcut)
+        // Names can show a hold that has gone, so a waiter reads every lock at each tick.
+        let by_name = self.by_name().filter(|_| self.last_sleep != Some(Sleep::TimedOut));
+        self.attempt_with(node, by_name.as_deref())
     }
 
-    fn attempt_with(&mut self, node: &Node, shortcut: Option<Shortcut>) -> Result<Answer, AcquireError> {
+    fn attempt_with(&mut self, node: &Node, by_name: Option<GoesByName>) -> Result<Answer, AcquireError> {
         let Applicant { settings, request, new, .. } = self.applicant;
-        let (mut watch, mut sees_memory, mut is_unsure) = (Watch::default(), false, false);
+        let (mut watch, mut sees_memory, mut went_by_names) = (None, false, false);
         let stamp = self.place.stamper();
         let decide = |pool: &Dir, holds: &[Hold]| {
-            let is_presumed = |it: &Hold| it.liveness == Liveness::Unknown && it.pool() == Pool::Users;
-            is_unsure = shortcut.is_some() && holds.iter().any(is_presumed);
-            if !(is_unsure && matches!(shortcut, Some(Shortcut::Emptiest(_)))) {
-                self.search_scope(holds);
-            } else if self.scope_search != ScopeSearch::Done && holds.iter().any(|it| it.pool() == Pool::Jobs)
-            {
-                // The search needs all the holds, and a request must not get out of a job for lack of it.
-                return Ok(None);
-            }
+            went_by_names = holds.iter().any(Hold::is_known_by_name);
+            self.search_scope(holds);
             if let Some(scope) = &mut self.scope {
                 scope.leave_ended(|id| holds.iter().any(|hold| hold.record.id == id));
             }
             self.survey(node, holds, self.applicant.inherited, |line, survey| {
                 sees_memory = survey.sees_unexplained_memory();
-                line.decide(pool, node, survey, (!is_unsure).then_some(&mut watch))
+                line.decide(pool, node, survey, went_by_names, &mut watch)
             })
         };
-        match (Attempt { settings, node, request, new, shortcut, each_second: &stamp })
-            .run(&mut Vec::new(), decide)?
-        {
+        let attempt = Attempt { settings, node, request, new, by_name, each_second: &stamp };
+        match attempt.run(&mut Vec::new(), decide)? {
             Outcome::Granted(grant) => Ok(Answer::Granted(grant)),
-            Outcome::Declined(_) if is_unsure => self.attempt_with(node, None),
+            Outcome::Declined(_) if went_by_names && watch.is_none() => self.attempt_with(node, None),
             Outcome::Declined(holds) => {
                 self.seen = Some(holds);
-                Ok(Answer::Blocked { watch, sees_memory })
+                Ok(Answer::Blocked { watch: watch.unwrap_or_default(), sees_memory })
             }
         }
     }
 
-    /// Under the mutex: the record to lock. Failing that, and given a `watch`, it gets ready to wait.
+    /// Under the mutex: the record to lock. Failing that it gets ready to wait, and sets `watch`,
+    /// unless it `went_by_names` and they did not tell it enough.
     fn decide(
         &mut self,
         pool: &Dir,
         node: &Node,
         survey: &Survey,
-        watch: Option<&mut Watch>,
+        went_by_names: bool,
+        watch: &mut Option<Watch>,
     ) -> Result<Option<Record>, AcquireError> {
         if survey.request.is_for_nothing() {
             return survey.choose(|_| true);
         }
         let is_current = |turn: &Turn| turn.ticket.level.as_deref() == survey.new.level();
+        // Only a record can tell whether such a process works for its hold.
+        if went_by_names && survey.busy().any(|(_, it)| matches!(it, OutsideUse::Processes(_))) {
+            return Ok(None);
+        }
         if !self.has_joined() {
             self.place = Place::at_the_end(pool)?;
         } else if !self.turn.as_ref().is_some_and(is_current) || !self.place.has_ticket() {
@@ -162,18 +155,21 @@ impl<'a> InLine<'a> {
             outlook = self.place.look(&turn, true)?;
         }
         let is_limited = fairness::is_limited(survey, &turn, &outlook.ahead);
-        // Passing depends on all the holds.
-        outlook.could_pass &= watch.is_some();
+        // Only records tell who has passed whom.
+        let wants_records = went_by_names && std::mem::take(&mut outlook.could_pass);
         if !is_limited && let Some(record) = fairness::take_or_pass(survey, &turn, &outlook)? {
             return Ok(Some(record));
         }
-        let Some(watch) = watch else { return Ok(None) };
+        // Nobody gives up or starts to wait on the word of names.
+        if wants_records || (went_by_names && self.last_sleep.is_none()) {
+            return Ok(None);
+        }
         if self.may_wait() && !self.has_joined() {
             self.join(pool, node, survey)?;
             outlook = self.place.look(self.turn.as_ref().unwrap_or(&turn), true)?;
         }
         self.place.set_state(if is_limited { WaiterState::Limited } else { WaiterState::Waiting });
-        *watch = outlook.watch;
+        let watch = watch.insert(outlook.watch);
         if is_limited {
             fairness::own_holds(survey).for_each(|hold| watch.add_hold(hold));
         } else if outlook.could_pass || (outlook.turn.has_come() && !outlook.is_behind_own) {

@@ -51,7 +51,7 @@ impl<'a> Occupants<'a> {
             let is_here = |hold: &&Hold| hold.record.has(&device.uuid);
             let possible = match own {
                 Some(own) => Some(own).into_iter().filter(is_here).collect(),
-                None => holds.iter().filter(is_here).filter(|it| busy::works_for(process, it)).collect(),
+                None => holds.iter().filter(is_here).filter(|it| busy::works_for(process, &[it])).collect(),
             };
             Occupant { process, own, possible }
         };
@@ -110,6 +110,6 @@ fn own_hold<'a>(process: &GpuProcess, device: &Device, holds: &'a [Hold]) -> Opt
     named.max_by_key(|it| (Some(it.owner()) == process.uid, depth(it), is_here(it))).or_else(|| {
         Process::of(process.id.pid)?;
         let unmarked = GpuProcess { hold_variable: Some(String::new()), ..process.clone() };
-        holds.iter().filter(|it| busy::works_for(&unmarked, it)).max_by_key(|it| (is_here(it), depth(it)))
+        holds.iter().filter(|it| busy::works_for(&unmarked, &[it])).max_by_key(|it| (is_here(it), depth(it)))
     })
 }
