@@ -13,7 +13,7 @@ use crate::model::share::Share;
 use crate::settings::load::Overrides;
 use crate::settings::value::{Ids, Simulation, duration};
 use crate::sys::process::Pid;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 use jiff::Timestamp;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -30,29 +30,29 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// Setting up all the commands takes a tenth of a `run`, so that one is tried alone first.
+    /// clap takes longer to set up all the commands than to parse, so those that start jobs are tried alone first.
     pub fn read(words: &[OsString]) -> Result<Cli, clap::Error> {
-        match words.iter().any(|word| word == "run").then(|| RunCli::try_parse_from(words)) {
-            Some(Ok(RunCli { globals, command: RunCommand::Run(options) })) => {
-                Ok(Cli { globals, command: Some(Command::Run(options)) })
-            }
-            _ => Cli::try_parse_from(words),
-        }
+        let has = |name: &str| words.iter().any(|word| word == name);
+        let alone = match words {
+            _ if has("run") => Self::read_as(words, "run", Command::Run),
+            _ if has("prolog") => Self::read_as(words, "prolog", Command::Prolog),
+            _ if has("epilog") => Self::read_as(words, "epilog", Command::Epilog),
+            [_] => Some(Cli { globals: Globals::default(), command: None }),
+            _ => None,
+        };
+        alone.map_or_else(|| Cli::try_parse_from(words), Ok)
     }
-}
 
-#[derive(Parser)]
-#[command(disable_help_subcommand = true)]
-struct RunCli {
-    #[command(flatten)]
-    globals: Globals,
-    #[command(subcommand)]
-    command: RunCommand,
-}
-
-#[derive(Subcommand)]
-enum RunCommand {
-    Run(RunOptions),
+    fn read_as<T: Args>(words: &[OsString], name: &'static str, command: fn(T) -> Command) -> Option<Cli> {
+        let parser = Globals::augment_args(clap::Command::new("gpulock").disable_help_subcommand(true));
+        let mut parser = parser.subcommand(T::augment_args(clap::Command::new(name)));
+        let mut matches = parser.try_get_matches_from_mut(words).ok()?;
+        let options = T::from_arg_matches_mut(&mut matches.remove_subcommand()?.1).ok()?;
+        Some(Cli {
+            globals: Globals::from_arg_matches_mut(&mut matches).ok()?,
+            command: Some(command(options)),
+        })
+    }
 }
 
 #[derive(Subcommand)]
@@ -63,18 +63,7 @@ pub enum Command {
     Run(RunOptions),
     /// Take GPUs for this shell or program; without --gpus, those that its job booked
     #[command(before_help = help::PROLOG_EXAMPLES)]
-    Prolog {
-        #[command(flatten)]
-        request: RequestOptions,
-        #[command(flatten)]
-        shell: ShellOptions,
-        /// Print the variables as one JSON object, for a program
-        #[arg(long, conflicts_with = "shell")]
-        json: bool,
-        /// Print NAME=value lines, as $GITHUB_ENV takes them
-        #[arg(long, conflicts_with_all = ["shell", "json"])]
-        env: bool,
-    },
+    Prolog(PrologOptions),
     /// Release what prolog took
     Epilog(ShellOptions),
     /// Print the variables of the job that the caller is in
@@ -230,7 +219,7 @@ pub enum Command {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Global options")]
 pub struct Globals {
     /// Read the settings from FILE [default: /etc/gpulock.toml]
@@ -263,6 +252,20 @@ pub struct RunOptions {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct PrologOptions {
+    #[command(flatten)]
+    pub request: RequestOptions,
+    #[command(flatten)]
+    pub shell: ShellOptions,
+    /// Print the variables as one JSON object, for a program
+    #[arg(long, conflicts_with = "shell")]
+    pub json: bool,
+    /// Print NAME=value lines, as $GITHUB_ENV takes them
+    #[arg(long, conflicts_with_all = ["shell", "json"])]
+    pub env: bool,
 }
 
 #[derive(Args)]

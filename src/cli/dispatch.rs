@@ -1,6 +1,6 @@
 //! Calls the command that the arguments name.
 
-use super::arguments::{Cli, Command, RunOptions};
+use super::arguments::{Cli, Command, PrologOptions, RunOptions};
 use super::exit_codes::Codes;
 use super::{help, manual};
 use crate::commands::cancel::Requests;
@@ -45,7 +45,7 @@ pub fn command(command: Option<Command>, overrides: Overrides, privilege: Privil
             let cluster = Cluster { processes, command, client, ready_limit: ready_timeout, exec };
             return wrapper(launch::run(invocation, request.resolve(), &cluster));
         }
-        Some(Command::Prolog { request, shell, json, env }) => {
+        Some(Command::Prolog(PrologOptions { request, shell, json, env })) => {
             let output = PrologOutput { choice: shell.into(), data: data_format(json, env) };
             shell::prolog::run(invocation, &request.resolve(), request.gpus.is_some(), output)
         }

@@ -38,7 +38,7 @@ pub fn main() -> u8 {
             return hook::health_check::run(privilege, &overrides);
         }
         None => scheduler::current_hook(None, privilege),
-        Some(Command::Prolog { request, .. }) if request.gpus.is_none() => {
+        Some(Command::Prolog(options)) if options.request.gpus.is_none() => {
             scheduler::current_hook(Some(Stage::Prolog), privilege)
         }
         Some(Command::Epilog(_)) => scheduler::current_hook(Some(Stage::Epilog), privilege),

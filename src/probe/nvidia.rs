@@ -73,22 +73,13 @@ fn known_links(node: &Node, earlier: &Node) -> Option<Vec<Vec<u16>>> {
 
 /// The card, or its MIG instances. The uuid is left empty if the card does not answer.
 fn describe(card: &Card, index: u32, kernel: &KernelFiles, with_utilisation: bool) -> Vec<Device> {
-    let pci = card.pci_info().ok().and_then(|pci| pci_address(&pci.bus_id)).map(pci_name);
-    let mut whole = Device {
-        index,
-        model: card.name().unwrap_or_default(),
-        memory_mib: memory_mib(card),
-        file: card.minor_number().ok().map(|minor| format!("nvidia{minor}")),
-        numa: pci.as_ref().and_then(|pci| kernel.numa_node(pci)),
-        pci,
-        persistence_mode: card.is_in_persistent_mode().ok(),
-        ..Device::default()
-    };
-    match card.uuid() {
+    let health = || (health::check(card), card.total_energy_consumption().ok(), card.uuid());
+    let (mut whole, (health, energy_mj, uuid)) = parallel::both(|| labels(card, index, kernel), health);
+    match uuid {
         Ok(uuid) => whole.uuid = uuid,
         Err(error) => return vec![whole.with_fault(&error.into())],
     }
-    if let Err(fault) = health::check(card) {
+    if let Err(fault) = health {
         whole = whole.with_fault(&fault);
     }
     match instances(card, &whole) {
@@ -100,12 +91,26 @@ fn describe(card: &Card, index: u32, kernel: &KernelFiles, with_utilisation: boo
     if let Err(fault) = health::check_fabric(card) {
         whole = whole.with_fault(&fault);
     }
-    whole.energy_mj = card.total_energy_consumption().ok();
+    whole.energy_mj = energy_mj;
     whole = whole.with_occupancy(card);
     if with_utilisation {
         utilisation::add_nvidia(&mut whole, card);
     }
     vec![whole]
+}
+
+fn labels(card: &Card, index: u32, kernel: &KernelFiles) -> Device {
+    let pci = card.pci_info().ok().and_then(|pci| pci_address(&pci.bus_id)).map(pci_name);
+    Device {
+        index,
+        model: card.name().unwrap_or_default(),
+        memory_mib: memory_mib(card),
+        file: card.minor_number().ok().map(|minor| format!("nvidia{minor}")),
+        numa: pci.as_ref().and_then(|pci| kernel.numa_node(pci)),
+        pci,
+        persistence_mode: card.is_in_persistent_mode().ok(),
+        ..Device::default()
+    }
 }
 
 /// `None` unless MIG is on.

@@ -18,6 +18,7 @@ use crate::model::request::{Cpus, Request};
 use crate::model::variables::{Style, Variables};
 use crate::pool::Side;
 use crate::settings::Settings;
+use crate::sys::child;
 use crate::sys::privilege::{Privilege, Root};
 use crate::sys::process::{self, Process, ProcessId};
 use error::JobError;
@@ -144,6 +145,8 @@ pub struct BookedJob {
     pub booking: Booking,
     pub cpus: Cpus,
     pub style: Style,
+    /// The program that answered, which may still be ending. It is waited for when this is dropped.
+    _query: Option<child::Answer>,
 }
 
 /// The nearest ancestor that is a scheduler's supervisor, which a job's owner cannot imitate.

@@ -49,43 +49,70 @@ struct OutputStream {
 /// in `/`, with none of this process's descriptors. The caller decides its environment and standard input.
 pub fn output(command: Command, limit: Duration) -> Result<Vec<u8>, ChildError> {
     let mut bytes = Vec::new();
-    stream(command, limit, OUTPUT_LIMIT, |output| output.read_to_end(&mut bytes)).map(|_| bytes)
+    let mut answer = Answer::start(command, limit, OUTPUT_LIMIT)?;
+    // `finish` meets any error again.
+    let _ = answer.output.read_to_end(&mut bytes);
+    answer.finish().map(|()| bytes)
 }
 
-/// Like `output`, but `read` takes up to `most` bytes as they come. Its result counts only if the program succeeds.
-pub fn stream<T>(
-    command: Command,
+/// What a program prints, to be read as it comes. Dropping this waits for the program's end, up to its deadline.
+pub struct Answer {
+    program: String,
     limit: Duration,
     most: usize,
-    read: impl FnOnce(&mut dyn BufRead) -> T,
-) -> Result<T, ChildError> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let finished = start(command, limit).and_then(|running| {
-        let mut output = BufReader::new(OutputStream {
+    output: BufReader<OutputStream>,
+}
+
+impl Answer {
+    /// Starts `command` as `output` does. It may print `most` bytes.
+    pub fn start(command: Command, limit: Duration, most: usize) -> Result<Answer, ChildError> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let running = start(command, limit).map_err(|error| failure(error, program.clone(), limit, most))?;
+        let output = BufReader::new(OutputStream {
             running,
             deadline: Instant::now() + limit,
             bytes_left: most + 1,
             first_output: Vec::new(),
             first_errors: Vec::new(),
         });
-        let result = read(&mut output);
-        // This also meets again any error that `read` met.
-        io::copy(&mut output, &mut io::sink())?;
-        let mut output = output.into_inner();
-        Ok((output.running.wait(output.deadline)?, result, output))
-    });
-    match finished {
-        Ok((status, result, _)) if status.success() => Ok(result),
-        Ok((status, _, OutputStream { first_output, first_errors, .. })) => {
-            let words = if first_errors.is_empty() { first_output } else { first_errors };
-            let complaint = String::from_utf8_lossy(&words).trim().to_owned();
-            Err(ChildError::Failed { program, status, complaint })
+        Ok(Answer { program, limit, most, output })
+    }
+
+    pub fn reader(&mut self) -> &mut dyn BufRead {
+        &mut self.output
+    }
+
+    /// Skips the rest of the output, and tells whether the program succeeded.
+    pub fn finish(mut self) -> Result<(), ChildError> {
+        let program = std::mem::take(&mut self.program);
+        let status = self.wait().map_err(|error| failure(error, program.clone(), self.limit, self.most))?;
+        let OutputStream { first_output, first_errors, .. } = self.output.get_ref();
+        let words = if first_errors.is_empty() { first_output } else { first_errors };
+        let complaint = String::from_utf8_lossy(words).trim().to_owned();
+        if status.success() { Ok(()) } else { Err(ChildError::Failed { program, status, complaint }) }
+    }
+
+    fn wait(&mut self) -> io::Result<ExitStatus> {
+        io::copy(&mut self.output, &mut io::sink())?;
+        let OutputStream { running, deadline, .. } = self.output.get_mut();
+        running.wait(*deadline)
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        // Past the deadline it reads nothing, but a program that ended in time still has to be reaped.
+        if !self.output.get_ref().running.reaped && self.wait().is_err() {
+            let _ = self.output.get_mut().running.child.try_wait();
         }
-        Err(error) => Err(match error.kind() {
-            io::ErrorKind::TimedOut => ChildError::TimedOut { program, limit },
-            io::ErrorKind::FileTooLarge => ChildError::TooLong { program, most },
-            _ => ChildError::Unrunnable { program, source: error },
-        }),
+    }
+}
+
+fn failure(error: io::Error, program: String, limit: Duration, most: usize) -> ChildError {
+    match error.kind() {
+        io::ErrorKind::TimedOut => ChildError::TimedOut { program, limit },
+        io::ErrorKind::FileTooLarge => ChildError::TooLong { program, most },
+        _ => ChildError::Unrunnable { program, source: error },
     }
 }
 

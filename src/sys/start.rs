@@ -51,6 +51,9 @@ pub fn settle() {
         // SAFETY: no handler function is installed.
         matches!(unsafe { signal(number, handler) }, Ok(SigHandler::SigIgn))
     });
+    // glibc would map 64 MB for each thread, which takes time and counts against a job's limits.
+    // SAFETY: it takes two integers, and there is no other thread yet.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     // Others must be able to read this user's locks.
     let _ = INHERITED.set(StartState { ignored, umask: umask(Mode::from_bits_truncate(0o022)) });
 }

@@ -1,6 +1,6 @@
 //! The real programs on what Open Cluster Scheduler printed and spooled, for machines that cannot run it.
 
-use crate::support::{ALICE, Finished, Running, Sandbox, Start, lacks, under};
+use crate::support::{ALICE, Finished, Running, Sandbox, Start, lacks, under, wait_until};
 use nix::sys::signal::Signal;
 use std::io::Write;
 
@@ -280,6 +280,20 @@ fn jobs_share_a_card_only_if_the_map_repeats_its_id() {
     node.try_run("--only 0 --share 1/2").fails(75, "GPU 0");
     let mut second = job(4);
     assert_eq!(second.start(), "0");
+}
+
+#[test]
+fn a_whole_listing_counts_however_qstat_ends_and_qstat_is_not_left_running() {
+    for (ending, timeout) in [("exit 1", "10m"), ("exec sleep 600", "2s")] {
+        let node = Sandbox::new(4);
+        node.write("answer", include_str!("../captures/grid-engine/gpu2-h_rt.xml"));
+        let script = format!("cd {}; echo $$ >pid; cat answer; {ending}", node.path("").display());
+        node.set(&format!("qstat = ['sh', '-c', '{script}']\nquery_timeout = '{timeout}'"));
+        let told = node.sh(r#"export JOB_ID=4; eval "$($G prolog)" && echo $SGE_GPU"#).finish();
+        assert_eq!(told.ok().split(',').count(), 2);
+        let stat = format!("/proc/{}/stat", node.read("pid").trim());
+        wait_until(|| std::fs::read_to_string(&stat).ok().is_none_or(|it| it.contains(") Z ")));
+    }
 }
 
 #[test]

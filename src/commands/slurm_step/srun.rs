@@ -3,6 +3,8 @@
 
 use crate::sys::process::{self, Process};
 use std::env::var;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 
@@ -106,8 +108,11 @@ fn wants_next_word(letters: &str) -> bool {
 fn listener(port: u16) -> Option<String> {
     const LISTENING: &str = "0A";
     let port = format!(":{port:04X}");
+    // The kernel takes milliseconds to list all sockets. It lists the listeners first, and only as far as is read.
+    const LESS_THAN_A_LINE: usize = 128;
     ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find_map(|table| {
-        process::read(table).ok()?.lines().find_map(|line| {
+        let lines = BufReader::with_capacity(LESS_THAN_A_LINE, File::open(table).ok()?).lines();
+        lines.map_while(Result::ok).find_map(|line| {
             let columns: Vec<_> = line.split_whitespace().collect();
             let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = columns[..] else { return None };
             local.ends_with(&port).then(|| format!("socket:[{inode}]"))

@@ -1,10 +1,10 @@
 //! What gpulock asks of qmaster, through qstat and qconf.
 
-use super::qmaster::{self, JobListing, TaskOnHost};
+use super::qmaster::{self, AnswerError, JobListing, TaskOnHost};
 use crate::model::booking::Booking;
 use crate::scheduler::{error::JobError, query::Client};
 use crate::settings::Settings;
-use crate::sys::child::{self, ChildError};
+use crate::sys::child::{Answer, ChildError};
 use crate::sys::process::Process;
 use std::ffi::OsString;
 use std::io::BufRead;
@@ -60,15 +60,20 @@ impl Cell {
         Cell(Client::of_caller(settings, std::env::var_os("SGE_BINARY_PATH").map(PathBuf::from), &locators))
     }
 
-    /// Runs `qstat -j JOB -xml`, and hands `read` the answer as it comes.
-    pub fn list_job<T>(
+    /// Runs `qstat -j JOB -xml`, and hands `read` the answer as it comes. A whole listing counts however qstat
+    /// ends, so the caller can go on while it does.
+    pub fn list_job(
         &self,
         settings: &Settings,
         job: u64,
-        read: impl FnOnce(&mut dyn BufRead) -> T,
-    ) -> Result<T, ChildError> {
+        read: impl FnOnce(&mut dyn BufRead) -> Result<JobListing, AnswerError>,
+    ) -> Result<Result<(JobListing, Answer), AnswerError>, ChildError> {
         let qstat = self.0.command(settings.qstat.as_deref(), "qstat", &["-j", &job.to_string(), "-xml"]);
-        child::stream(qstat, settings.query_timeout, LARGEST_LISTING, read)
+        let mut answer = Answer::start(qstat, settings.query_timeout, LARGEST_LISTING)?;
+        match read(answer.reader()) {
+            Ok(listing) => Ok(Ok((listing, answer))),
+            Err(error) => answer.finish().map(|()| Err(error)),
+        }
     }
 
     /// The booking, for a job whose own request does not tell it.

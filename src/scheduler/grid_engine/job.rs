@@ -184,7 +184,7 @@ impl Scheduler for GridEngine {
             slots: slots.count(|_| true),
             is_master: slots.is_master,
         };
-        let listing = cell.list_job(settings, job, |answer| qmaster::read_job(answer, &task))??;
+        let (listing, answer) = cell.list_job(settings, job, |answer| qmaster::read_job(answer, &task))??;
         // Open Cluster Scheduler tells the other hosts of a parallel job that they have no slots.
         if task.slots == 0 {
             slots.by_queue.clone_from(&listing.slots_by_queue);
@@ -217,6 +217,7 @@ impl Scheduler for GridEngine {
                 cgroups: Vec::new(),
             },
             booking,
+            _query: Some(answer),
             // The shepherd is bound to the job's CPUs before it runs the prolog.
             cpus: Cpus::Inherited,
             // Confinement, ours or the scheduler's, hides devices and so renumbers the rest.

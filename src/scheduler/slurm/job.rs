@@ -230,7 +230,13 @@ impl Scheduler for Slurm {
         };
         let keeps_list = matches!(report.booking.picked, Some(Picked::Positions(_) | Picked::Parts(..)));
         let style = Style { uuids: settings.ids == Ids::Uuid, keeps_list, ..Style::default() };
-        Ok(BookedJob { job, booking: report.booking.clone(), cpus: Cpus::Ranks(report.cpus.clone()), style })
+        Ok(BookedJob {
+            job,
+            booking: report.booking.clone(),
+            cpus: Cpus::Ranks(report.cpus.clone()),
+            style,
+            _query: None,
+        })
     }
 
     fn plan(

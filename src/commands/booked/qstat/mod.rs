@@ -26,7 +26,12 @@ pub fn booking(settings: &Settings, inquiry: &Inquiry) -> Result<Booking, JobErr
     let task = TaskOnHost { job, task, host: &settings.node, slots: inquiry.slots, is_master: true };
     let listing = match &inquiry.from {
         Some(path) => read(&mut super::open(path).map_err(FileError::at("read", path))?, &task, resource)?,
-        None => cell.list_job(settings, job, |answer| read(answer, &task, resource))??,
+        None => {
+            // The plain listing has no end mark, so only qstat's success shows that it is whole.
+            let (listing, answer) =
+                cell.list_job(settings, job, |answer| read(answer, &task, resource))??;
+            answer.finish().map(|()| listing)?
+        }
     };
     let by_model = models::counts(settings, &listing, &task)?;
     let stated = listing.booking(resource, &task, None)?.or((!by_model.is_empty()).then(Booking::default));
