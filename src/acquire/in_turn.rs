@@ -65,7 +65,7 @@ pub fn take(
         if has_joined {
             notice.show(request, is_news, &mut explain);
         }
-        was_woken = line.sleep(&watch, deadline);
+        was_woken = line.sleep(watch, deadline);
         // A command is this very process, and thousands may wait, so they do not check.
         if !was_woken
             && matches!(&new.holder, Holder::Shell { process, .. } if process.liveness() == Liveness::Dead)

@@ -5,7 +5,7 @@ use super::hold::{Hold, liveness};
 use super::queue::TICK;
 use crate::model::record::Holder;
 use crate::sys::lifeline::Lifeline;
-use crate::sys::process::{Liveness, ProcessId, exit_signal_if_running};
+use crate::sys::process::{Liveness, Pid, ProcessId, exit_signal};
 use crate::sys::{dir, wait};
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 /// Leaves room under the usual limit of 1024 descriptors. The tick covers whatever is not watched.
 const MOST_WATCHED: usize = 900;
-/// How soon to look again at a holder that seems to be ending.
+/// How soon to look again at a holder that still seems to be ending.
 const SOON: Duration = Duration::from_millis(5);
 
 /// The reading end of a hold's lifeline, which is hung up on when the hold is released.
@@ -37,22 +37,35 @@ pub fn has_ended(hold: &Hold) -> bool {
 
 #[derive(Default)]
 pub struct Watch {
-    events: Vec<OwnedFd>,
+    /// Each with the pid whose end it tells of, if it does.
+    events: Vec<(OwnedFd, Option<Pid>)>,
+    /// The processes that could not be watched, as a rule because they had ended.
+    ended: Vec<Pid>,
     /// Something ended between the decision and the start of the watch.
     missed: bool,
 }
 
+/// How a sleep ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Waking {
+    Event,
+    /// An event had come before the watch began.
+    Missed,
+    /// A tick, or the deadline.
+    Timeout,
+}
+
 impl Watch {
-    fn add(&mut self, event: impl Into<OwnedFd>) {
+    fn add(&mut self, event: impl Into<OwnedFd>, pid: Option<Pid>) {
         if self.events.len() < MOST_WATCHED {
-            self.events.push(event.into());
+            self.events.push((event.into(), pid));
         }
     }
 
     /// Watches a waiter's lifeline. `None` stands for a waiter that has just left.
     pub(super) fn add_ticket(&mut self, lifeline: Option<std::fs::File>) {
         match lifeline {
-            Some(lifeline) => self.add(lifeline),
+            Some(lifeline) => self.add(lifeline, None),
             None => self.missed = true,
         }
     }
@@ -64,8 +77,13 @@ impl Watch {
 
     /// The pid is opened first and checked after, so that the descriptor is not of a later user of the pid.
     fn add_pid_if(&mut self, process: &ProcessId, is_still_its_pid: impl FnOnce() -> bool) -> bool {
-        let signal = process.is_in_our_namespace().then(|| exit_signal_if_running(process.pid)).flatten();
-        signal.filter(|_| is_still_its_pid()).map(|signal| self.add(signal)).is_some()
+        let signal = process.is_in_our_namespace().then(|| exit_signal(process.pid).ok()).flatten();
+        let is_silent = |it: &OwnedFd| wait::ready(&[it.as_fd()], Instant::now()).is_ok_and(|it| !it[0]);
+        let added = signal
+            .filter(|it| is_silent(it) && is_still_its_pid())
+            .map(|signal| self.add(signal, Some(process.pid)));
+        self.ended.extend(added.is_none().then_some(process.pid));
+        added.is_some()
     }
 
     pub fn add_hold(&mut self, hold: &Hold) {
@@ -74,6 +92,10 @@ impl Watch {
         // Checking costs the most. If the pid is another's, a child has outlived the command, and the tick sees its end.
         if is_command && hold.is_confirmed && process.is_some_and(|it| self.add_pid_if(&it, || true)) {
             return;
+        }
+        if hold.is_known_by_name() {
+            // The next look reads its lock.
+            return self.missed = true;
         }
         let watches_process = process.is_some_and(|process| self.add_process(&process));
         let lifeline = match open_lifeline(hold) {
@@ -93,15 +115,26 @@ impl Watch {
             let watches_process = watches_process || seen.is_some_and(|seen| self.add_process(&seen));
             self.missed |=
                 !watches_process && liveness(&hold.record.holder, hold.pool(), || is_held) == Liveness::Dead;
-            self.add(lifeline);
+            self.add(lifeline, None);
         }
     }
 
-    /// True on an event, false when a tick or `deadline` came first.
-    pub fn sleep(&self, deadline: Option<Instant>) -> bool {
-        let wake = Instant::now() + if self.missed { SOON } else { TICK };
-        let events: Vec<_> = self.events.iter().map(AsFd::as_fd).collect();
-        let ready = wait::ready(&events, deadline.map_or(wake, |deadline| deadline.min(wake)));
-        self.missed || ready.is_ok_and(|ready| ready.contains(&true))
+    /// Also gives the processes that have ended. `last` is how the sleep before this one ended.
+    pub fn sleep(mut self, deadline: Option<Instant>, last: Option<Waking>) -> (Waking, Vec<Pid>) {
+        let time = match (self.missed, last) {
+            (false, _) => TICK,
+            (true, Some(Waking::Missed)) => SOON,
+            (true, _) => Duration::ZERO,
+        };
+        let wake = deadline.into_iter().fold(Instant::now() + time, Instant::min);
+        let events: Vec<_> = self.events.iter().map(|(event, _)| event.as_fd()).collect();
+        let ready = wait::ready(&events, wake).unwrap_or_default();
+        self.ended.extend(self.events.iter().zip(&ready).filter_map(|((_, pid), &it)| pid.filter(|_| it)));
+        let waking = match (self.missed, ready.contains(&true)) {
+            (true, _) => Waking::Missed,
+            (false, true) => Waking::Event,
+            (false, false) => Waking::Timeout,
+        };
+        (waking, self.ended)
     }
 }

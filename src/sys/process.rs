@@ -5,10 +5,9 @@ use nix::libc;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
-use std::time::Instant;
 
 pub type Pid = i32;
 
@@ -204,12 +203,6 @@ pub fn exit_signal(pid: Pid) -> io::Result<OwnedFd> {
     let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
-}
-
-/// `exit_signal`, unless the process has ended. Unlike `exists`, this sees an end that nobody has reaped.
-pub fn exit_signal_if_running(pid: Pid) -> Option<OwnedFd> {
-    let is_silent = |it: &OwnedFd| super::wait::ready(&[it.as_fd()], Instant::now()).is_ok_and(|it| !it[0]);
-    exit_signal(pid).ok().filter(is_silent)
 }
 
 /// Under `hidepid` a signal still tells a hidden process from a missing one.

@@ -28,6 +28,7 @@ impl<'a> InLine<'a> {
             scope_search,
             place,
             last_sleep: None,
+            ended: Vec::new(),
             arrival: None,
             turn: None,
             seen: None,

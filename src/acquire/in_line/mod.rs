@@ -15,7 +15,7 @@ use crate::model::request::{Count, Request};
 use crate::model::scope::{self, Scope};
 use crate::model::turn::{Ticket, Turn, WaiterState};
 use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
-use crate::pool::{hold::Hold, queue::Place, summary::GoesByName, watch::Watch};
+use crate::pool::{hold::Hold, queue::Place, summary::GoesByName, watch::Waking, watch::Watch};
 use crate::sys::{self, dir::Dir, process::Pid};
 use arrival::ScopeSearch;
 use std::time::{Duration, Instant};
@@ -25,20 +25,15 @@ pub struct InLine<'a> {
     scope: Option<Scope>,
     scope_search: ScopeSearch,
     place: Place,
-    last_sleep: Option<Sleep>,
+    last_sleep: Option<Waking>,
+    /// The holders whose end that sleep saw. Until somebody reaps them, their pids still exist.
+    ended: Vec<Pid>,
     /// When it first joined the queue.
     arrival: Option<Duration>,
     /// What the last survey found that it could use, before yielding to anybody.
     turn: Option<Turn>,
     /// The holds of the last look, until the next sleep.
     seen: Option<Vec<Hold>>,
-}
-
-/// How a sleep ended.
-#[derive(Clone, Copy, PartialEq)]
-enum Sleep {
-    Woken,
-    TimedOut,
 }
 
 pub enum Answer {
@@ -64,10 +59,11 @@ impl<'a> InLine<'a> {
     }
 
     /// True if an event ended the sleep.
-    pub fn sleep(&mut self, watch: &Watch, deadline: Option<Instant>) -> bool {
+    pub fn sleep(&mut self, watch: Watch, deadline: Option<Instant>) -> bool {
         self.seen = None;
-        let was_woken = watch.sleep(deadline);
-        self.last_sleep = Some(if was_woken { Sleep::Woken } else { Sleep::TimedOut });
+        let (waking, ended) = watch.sleep(deadline, self.last_sleep);
+        (self.last_sleep, self.ended) = (Some(waking), ended);
+        let was_woken = waking != Waking::Timeout;
         self.stamp();
         if !was_woken
             && self.scope_search != ScopeSearch::Done
@@ -94,7 +90,7 @@ impl<'a> InLine<'a> {
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
         // Names can show a hold that has gone, so a waiter reads every lock at each tick.
-        let by_name = self.by_name().filter(|_| self.last_sleep != Some(Sleep::TimedOut));
+        let by_name = self.by_name().filter(|_| self.last_sleep != Some(Waking::Timeout));
         self.attempt_with(node, by_name.as_deref())
     }
 

@@ -97,11 +97,12 @@ fn follow(settings: &Settings, record: &Record, mut line: LogLine) {
             line = LogLine::new(line.folder, &Record { devices, ..record.clone() });
         }
         let deciding = if first.record.inside.is_empty() { std::slice::from_ref(first) } else { &parts };
+        let mut last_sleep = None;
         while !deciding.iter().any(has_ended) {
             let _ = line.extend_to_now();
             let mut events = watch::Watch::default();
             deciding.iter().for_each(|hold| events.add_hold(hold));
-            events.sleep(None);
+            last_sleep = Some(events.sleep(None, last_sleep).0);
         }
         // If this process was stopped for a while, the hold may have ended long ago.
         let _ = line.extend_to(sys::unix_time().min(line.entry.end + 2));
