@@ -97,23 +97,28 @@ impl Predecessors {
     ) -> dir::Result<Predecessors> {
         let mut found = Predecessors { is_complete: true, ..Predecessors::default() };
         if let Some(Backlog { folder, .. }) = backlog {
-            found.add_from(folder, end, turn)?;
+            // In a sweep the last ticket stands for all, unless its waiter has gone or is stopped.
+            if let Some((last, count)) = folder.last_of_alike(end) {
+                found.add_from(folder, &[last], turn)?;
+                found.counted = Some(count);
+            }
+            if found.tickets.is_empty() {
+                let names = folder.names(end)?;
+                found.add_from(folder, &names, turn)?;
+                found.counted = Some(names.len());
+            }
         }
         let is_next = found.tickets.is_empty();
         // Release 0.1.0 has no backlog, so a user's requests keep their order only if all go to the front.
-        if found.add_from(front, None, turn)? && is_next {
+        if found.add_from(front, &front.names(None)?, turn)? && is_next {
             found.tickets.clear();
         }
         Ok(found)
     }
 
     /// True if it met a request of this user that waits with release 0.1.0.
-    fn add_from(&mut self, folder: &TicketFolder, end: Option<&str>, turn: &Turn) -> dir::Result<bool> {
+    fn add_from(&mut self, folder: &TicketFolder, names: &[String], turn: &Turn) -> dir::Result<bool> {
         let mut met_first_release = false;
-        let names = folder.names(end)?;
-        if !folder.is_front {
-            self.counted = Some(names.len());
-        }
         // A sweep is thousands of like tickets, and what does not matter once does not matter again.
         let mut skipped = None;
         for name in names.iter().rev() {

@@ -45,14 +45,15 @@ pub fn each_waiter(pool: &Dir, visit: impl FnMut(Waiter)) -> Result<(), PoolErro
     Ok(())
 }
 
-fn is_empty(pool: &Dir) -> Result<bool, PoolError> {
-    let Some(front) = open(pool)? else { return Ok(true) };
-    let mut is_empty = true;
+/// The front, unless nobody waits.
+fn open_if_in_use(pool: &Dir) -> Result<Option<TicketFolder>, PoolError> {
+    let Some(front) = open(pool)? else { return Ok(None) };
+    let mut is_in_use = false;
     front.dir.each_name(|_| {
-        is_empty = false;
+        is_in_use = true;
         false
     })?;
-    Ok(is_empty)
+    Ok(is_in_use.then_some(front))
 }
 
 /// What one look at the queue shows a request.
@@ -91,10 +92,8 @@ impl Place {
     /// Behind everybody, with no ticket. To take devices from there, the pool's mutex must be held throughout.
     pub fn at_the_end(pool: &Dir) -> Result<Place, PoolError> {
         let mut place = Place::default();
-        if !is_empty(pool)? {
-            place.front = open(pool)?;
-            place.backlog = place.front.as_ref().map_or(Ok(None), Backlog::own)?;
-        }
+        place.front = open_if_in_use(pool)?;
+        place.backlog = place.front.as_ref().map_or(Ok(None), Backlog::own)?;
         Ok(place)
     }
 
@@ -103,7 +102,7 @@ impl Place {
     }
 
     pub fn is_behind_long_backlog(&self) -> bool {
-        self.backlog.as_ref().is_some_and(|it| it.folder.count_up_to(LONG_BACKLOG) == LONG_BACKLOG)
+        self.backlog.as_ref().is_some_and(|it| it.folder.dir.count_up_to(LONG_BACKLOG) == LONG_BACKLOG)
     }
 
     /// Takes a ticket in its user's backlog, under that folder's lock and not the pool's mutex, so that the
@@ -119,7 +118,7 @@ impl Place {
     /// Takes a ticket in place of any that it had. For the holder of the pool's mutex.
     pub fn join(&mut self, pool: &Dir, ticket: &Ticket) -> Result<(), PoolError> {
         let earlier_front_since = std::mem::take(self).front_since;
-        let is_alone = is_empty(pool)?;
+        let is_alone = open_if_in_use(pool)?.is_none();
         if open(pool)?.is_none() {
             pool.make_dir(FOLDER, 0o1777).map_err(PoolError::unusable(pool.path(), Pool::Users))?;
         }
@@ -269,7 +268,7 @@ impl Place {
             count += rounds;
             for (uid, backlog) in Backlog::each(front, |uid| uid != sys::uid() && position(uid).is_some())? {
                 let turns = rounds + usize::from(position(uid) < Some(own_position));
-                count += backlog.folder.count_up_to(turns);
+                count += backlog.folder.dir.count_up_to(turns);
             }
         }
         Ok((ahead, count))

@@ -107,14 +107,20 @@ impl TicketFolder {
         Ok(names)
     }
 
-    /// How many names it has, but at most `limit`.
-    pub fn count_up_to(&self, limit: usize) -> usize {
-        let mut count = 0;
-        let _ = self.dir.each_name(|_| {
-            count += 1;
-            count < limit
+    /// The last name before `end` and how many there are, if all have the same `likeness`. It keeps no others.
+    pub fn last_of_alike(&self, end: Option<&str>) -> Option<(String, usize)> {
+        let (mut last, mut count, mut are_alike) = (String::new(), 0, true);
+        let listed = self.dir.each_name(|name| {
+            if end.is_none_or(|end| name < end) {
+                are_alike = count == 0 || likeness(name) == likeness(&last);
+                count += 1;
+                if *name > *last {
+                    name.clone_into(&mut last);
+                }
+            }
+            are_alike
         });
-        count.min(limit)
+        (listed.is_ok() && are_alike && count > 0).then_some((last, count))
     }
 
     pub fn ticket(&self, name: &str) -> Option<Ticket> {

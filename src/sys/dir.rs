@@ -5,6 +5,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, renameat};
 use nix::sys::stat::{FileStat, Mode, UtimensatFlags, fchmod, fstatat, mkdirat, umask, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, mkfifoat, unlinkat};
+use rustix::fs::RawDir;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -32,6 +33,8 @@ impl FileError {
 
 /// On a file, this tells systemd-tmpfiles and other cleaners of `/tmp` to leave it alone.
 pub const STICKY: u32 = 0o1000;
+
+const LISTING_BYTES: usize = 32 << 10;
 
 pub type Result<T> = std::result::Result<T, FileError>;
 
@@ -213,10 +216,32 @@ impl Dir {
     }
 
     /// The same with `None` for each other entry, so that no number of those keeps `visit` from stopping.
-    pub fn each_entry(&self, mut visit: impl FnMut(Option<&str>) -> bool) -> Result<()> {
-        let listing = nix::dir::Dir::from_fd(self.open_with(".", OFlag::O_DIRECTORY, 0)?.into());
-        for entry in listing.map_err(self.error("list", ""))? {
-            let entry = entry.map_err(self.error("list", ""))?;
+    pub fn each_entry(&self, visit: impl FnMut(Option<&str>) -> bool) -> Result<()> {
+        self.list(LISTING_BYTES, visit)
+    }
+
+    /// How many names `each_name` would show, but at most `limit`. It fetches few more than that.
+    pub fn count_up_to(&self, limit: usize) -> usize {
+        const LONGEST_ENTRY: usize = 280;
+        let mut count = 0;
+        let _ = self.list(LISTING_BYTES.min(LONGEST_ENTRY * (limit + 2)), |name| {
+            count += usize::from(name.is_some());
+            count < limit
+        });
+        count.min(limit)
+    }
+
+    /// Asks the kernel for `bytes` of entries at a time.
+    fn list(&self, bytes: usize, mut visit: impl FnMut(Option<&str>) -> bool) -> Result<()> {
+        let mut buffer = Vec::with_capacity(bytes);
+        let mut listing =
+            RawDir::new(self.open_with(".", OFlag::O_DIRECTORY, 0)?, buffer.spare_capacity_mut());
+        while let Some(entry) = listing.next() {
+            let entry = match entry {
+                // The folder has been removed.
+                Err(rustix::io::Errno::NOENT) => break,
+                entry => entry.map_err(self.error("list", ""))?,
+            };
             if !visit(entry.file_name().to_str().ok().filter(|name| !name.starts_with('.'))) {
                 break;
             }

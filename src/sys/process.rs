@@ -213,7 +213,7 @@ pub fn exists(pid: Pid) -> bool {
 /// Reads each process only when it is asked for.
 fn lineage_from(mut next: Pid, mut first: Option<Process>) -> impl Iterator<Item = Process> {
     std::iter::from_fn(move || {
-        let process = first.take().or_else(|| Process::of(next))?;
+        let process = first.take().or_else(|| Process::of(Some(next).filter(|&pid| pid > 0)?))?;
         next = process.parent;
         Some(process)
     })

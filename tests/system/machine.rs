@@ -19,8 +19,12 @@ const CGROUP_V1: &[&str] = &[
 ];
 
 /// v1, with v2 beside it in `/sys/fs/cgroup/unified`, as on Ubuntu 20.04.
-const CGROUP_HYBRID: &[&str] =
-    &["systemd.unified_cgroup_hierarchy=0", "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"];
+/// This kernel has two controllers only for v2, and Podman refuses a hybrid layout that has any there.
+const CGROUP_HYBRID: &[&str] = &[
+    "systemd.unified_cgroup_hierarchy=0",
+    "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
+    "cgroup_disable=memory,cpuset",
+];
 
 /// Booting is slow, so the scenarios of one module share a machine. The first test to start runs them all.
 macro_rules! one_machine {
