@@ -146,7 +146,7 @@ pub struct BookedJob {
     pub cpus: Cpus,
     pub style: Style,
     /// The program that answered, which may still be ending. It is waited for when this is dropped.
-    _query: Option<child::Answer>,
+    _query: Option<child::Reply>,
 }
 
 /// The nearest ancestor that is a scheduler's supervisor, which a job's owner cannot imitate.

@@ -49,23 +49,23 @@ struct OutputStream {
 /// in `/`, with none of this process's descriptors. The caller decides its environment and standard input.
 pub fn output(command: Command, limit: Duration) -> Result<Vec<u8>, ChildError> {
     let mut bytes = Vec::new();
-    let mut answer = Answer::start(command, limit, OUTPUT_LIMIT)?;
+    let mut answer = Reply::start(command, limit, OUTPUT_LIMIT)?;
     // `finish` meets any error again.
     let _ = answer.output.read_to_end(&mut bytes);
     answer.finish().map(|()| bytes)
 }
 
 /// What a program prints, to be read as it comes. Dropping this waits for the program's end, up to its deadline.
-pub struct Answer {
+pub struct Reply {
     program: String,
     limit: Duration,
     most: usize,
     output: BufReader<OutputStream>,
 }
 
-impl Answer {
+impl Reply {
     /// Starts `command` as `output` does. It may print `most` bytes.
-    pub fn start(command: Command, limit: Duration, most: usize) -> Result<Answer, ChildError> {
+    pub fn start(command: Command, limit: Duration, most: usize) -> Result<Reply, ChildError> {
         let program = command.get_program().to_string_lossy().into_owned();
         let running = start(command, limit).map_err(|error| failure(error, program.clone(), limit, most))?;
         let output = BufReader::new(OutputStream {
@@ -75,7 +75,7 @@ impl Answer {
             first_output: Vec::new(),
             first_errors: Vec::new(),
         });
-        Ok(Answer { program, limit, most, output })
+        Ok(Reply { program, limit, most, output })
     }
 
     pub fn reader(&mut self) -> &mut dyn BufRead {
@@ -99,7 +99,7 @@ impl Answer {
     }
 }
 
-impl Drop for Answer {
+impl Drop for Reply {
     fn drop(&mut self) {
         // Past the deadline it reads nothing, but a program that ended in time still has to be reaped.
         if !self.output.get_ref().running.reaped && self.wait().is_err() {

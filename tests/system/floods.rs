@@ -1,7 +1,6 @@
 //! What users, or a full disk, can do to a pool. Root's hooks still answer, and users are told the fix.
 
 use crate::support::{ALICE, BOB, Running, Sandbox, Start, lacks, under};
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixDatagram;
@@ -280,37 +279,4 @@ fn a_request_too_long_for_a_record_is_refused() {
     let ask =
         format!("prolog --gpus 1 --pid {} --only {half} --only {half} --only {half}", std::process::id());
     node.gpulock(&ask).finish().fails(1, "too large");
-}
-
-#[test]
-fn in_a_crowded_pool_a_command_that_nobody_has_reaped_holds_nothing() {
-    let node = Sandbox::new(2);
-    let mut holders: Vec<_> = (0..80).map(|_| node.hold("--share 1/40").0).collect();
-    node.try_run("--share 1/40").fails(75, "cannot get");
-    let zombie = holders.pop().unwrap();
-    zombie.signal(nix::sys::signal::Signal::SIGKILL);
-    let (pid, flags) =
-        (nix::unistd::Pid::from_raw(zombie.pid()), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
-    waitid(Id::Pid(pid), flags).unwrap();
-    let _successor = node.hold("--share 1/40");
-    node.try_run("--share 1/40").fails(75, "cannot get");
-}
-
-#[test]
-fn a_crowded_pool_gives_the_least_loaded_gpu_and_follows_no_symlink() {
-    let node = Sandbox::new(3);
-    let on = |gpu: u32, count| {
-        Vec::from_iter((0..count).map(|_| node.hold(&format!("--share 1/64 --only {gpu}")).0))
-    };
-    let (_first, second, _third) = (on(0, 35), on(1, 36), on(2, 37));
-    assert_eq!(node.try_run("--share 1/64").ok(), "0");
-    second.into_iter().take(2).for_each(|holder| drop(holder.finish()));
-    assert_eq!(node.try_run("--share 1/64").ok(), "1");
-
-    let elsewhere = Sandbox::new(3);
-    let _whole = elsewhere.hold("--only 0");
-    let lock = elsewhere.locks("lock/pool").remove(0);
-    symlink(elsewhere.path("lock/pool").join(&lock), node.path("lock/pool").join(lock + "99")).unwrap();
-    let _fuller = on(1, 40);
-    assert_eq!(node.try_run("--share 1/64").ok(), "0");
 }

@@ -4,6 +4,7 @@ mod bazel;
 mod booked;
 mod cancel;
 mod containers;
+mod crowds;
 mod devices;
 mod doctor;
 mod fairness;

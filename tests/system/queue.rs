@@ -245,10 +245,9 @@ fn a_long_and_odd_name_and_program_fit_in_a_ticket() {
 }
 
 #[test]
-fn a_sweep_that_reads_only_the_emptiest_gpu_overbooks_none() {
+fn a_sweep_among_unequal_shares_overbooks_no_gpu() {
     let node = Sandbox::new(3);
     let hold = |options: &str| node.hold(options).0;
-    // GPU 0 has the fewest locks and no room.
     let _whole = hold("--only 0");
     let _thirds = [(); 3].map(|()| hold("--only 1 --share 1/3"));
     let mut running = Vec::from([(); 2].map(|()| hold("--only 2 --share 1/2")));

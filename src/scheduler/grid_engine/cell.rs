@@ -4,7 +4,7 @@ use super::qmaster::{self, AnswerError, JobListing, TaskOnHost};
 use crate::model::booking::Booking;
 use crate::scheduler::{error::JobError, query::Client};
 use crate::settings::Settings;
-use crate::sys::child::{Answer, ChildError};
+use crate::sys::child::{ChildError, Reply};
 use crate::sys::process::Process;
 use std::ffi::OsString;
 use std::io::BufRead;
@@ -67,9 +67,9 @@ impl Cell {
         settings: &Settings,
         job: u64,
         read: impl FnOnce(&mut dyn BufRead) -> Result<JobListing, AnswerError>,
-    ) -> Result<Result<(JobListing, Answer), AnswerError>, ChildError> {
+    ) -> Result<Result<(JobListing, Reply), AnswerError>, ChildError> {
         let qstat = self.0.command(settings.qstat.as_deref(), "qstat", &["-j", &job.to_string(), "-xml"]);
-        let mut answer = Answer::start(qstat, settings.query_timeout, LARGEST_LISTING)?;
+        let mut answer = Reply::start(qstat, settings.query_timeout, LARGEST_LISTING)?;
         match read(answer.reader()) {
             Ok(listing) => Ok(Ok((listing, answer))),
             Err(error) => answer.finish().map(|()| Err(error)),
