@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 /// Ordinary slots count up from 0, so they never have this bit.
 const IS_SUMMARY: u32 = 1 << 31;
-/// The kernel has no longer pids.
+/// Every pid fits in these. The N of the share 1/N has the nine bits above.
 const PID_BITS: u32 = 22;
 const PID_MASK: u32 = (1 << PID_BITS) - 1;
 

@@ -89,7 +89,7 @@ impl Watch {
     pub fn add_hold(&mut self, hold: &Hold) {
         let is_command = matches!(hold.record.holder, Holder::Command { .. });
         let process = hold.record.holder.process();
-        // Checking costs the most. If the pid is another's, a child has outlived the command, and the tick sees its end.
+        // It is slow to check that the pid is still the command's. If it is not, the next tick finds that out.
         if is_command && hold.is_confirmed && process.is_some_and(|it| self.add_pid_if(&it, || true)) {
             return;
         }

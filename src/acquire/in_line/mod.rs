@@ -15,7 +15,12 @@ use crate::model::request::{Count, Request};
 use crate::model::scope::{self, Scope};
 use crate::model::turn::{Ticket, Turn, WaiterState};
 use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
-use crate::pool::{hold::Hold, queue::Place, summary::GoesByName, watch::Waking, watch::Watch};
+use crate::pool::{
+    hold::Hold,
+    queue::Place,
+    summary::GoesByName,
+    watch::{Waking, Watch},
+};
 use crate::sys::{self, dir::Dir, process::Pid};
 use arrival::ScopeSearch;
 use std::time::{Duration, Instant};
@@ -156,7 +161,7 @@ impl<'a> InLine<'a> {
         if !is_limited && let Some(record) = fairness::take_or_pass(survey, &turn, &outlook)? {
             return Ok(Some(record));
         }
-        // Nobody gives up or starts to wait on the word of names.
+        // A request that has yet to wait may be about to give up, so it has to be sure.
         if wants_records || (went_by_names && self.last_sleep.is_none()) {
             return Ok(None);
         }
