@@ -50,7 +50,6 @@ SECTIONS { .text.hot : {
 *libc[-.]*a:fchmod.o(.text*)
 *libc[-.]*a:fcntl64.o(.text*)
 *libc[-.]*a:fcntl_nocancel.o(.text*)
-*libc[-.]*a:fdopendir.o(.text*)
 *libc[-.]*a:flock.o(.text*)
 *libc[-.]*a:fork.o(.text*)
 *libc[-.]*a:fstat64.o(.text*)
@@ -378,7 +377,7 @@ SECTIONS { .text.hot : {
 .text*._RNCINvMs_Nt*5alloc3vecINtB7_3VecIBy_NtNtNt*7gpulock5model9placement9CandidateEE6retainNCNvBN_8familiess_0E0BR_
 .text*._RNCINvNtNt*7gpulock8settings5value5itemsNtNt*4toml5value5ValueE0B8_
 .text*._RNCNvMNtNt*7gpulock8commands4takeNtB4_11TakeOptions4take0B8_
-.text*._RNCNvMNtNtNt*7gpulock7acquire7in_line7by_nameNtB6_6InLine7by_names0_0Ba_
+.text*._RNCNvMNtNtNt*7gpulock7acquire7in_line7by_nameNtB6_6InLine7by_names_0Ba_
 .text*._RNCNvMs0_NtNt*7gpulock4pool5storeNtB7_6Locked10make_locks0Bb_
 .text*._RNCNvMs_NtNt*7gpulock3sys7processNtB6_7Process2at0Ba_
 .text*._RNCNvNtNt*7gpulock3sys5start7hand_on0B7_
@@ -395,7 +394,7 @@ SECTIONS { .text.hot : {
 .text*._RNvMNtNt*12clap_builder6parser11arg_matcherNtB2_10ArgMatcher6remove
 .text*._RNvMNtNt*12clap_builder6parser9validatorNtB2_9Validator18validate_conflicts
 .text*._RNvMNtNt*12clap_builder7builder7commandNtB2_7Command19subcommand_internal
-.text*._RNvMNtNt*4core4cell4lazyINtB2_8LazyCellINtNt*5alloc3vec3VeclENCNvMNtNtNt*7gpulock7acquire7in_line7by_nameNtB1u_6InLine7by_names_0E11really_initB1y_
+.text*._RNvMNtNt*4core4cell4lazyINtB2_8LazyCellINtNt*5alloc3vec3VeclENCNvMNtNtNt*7gpulock7acquire7in_line7by_nameNtB1u_6InLine7by_name0E11really_initB1y_
 .text*._RNvMNtNt*7gpulock3cli10exit_codesNtB2_5Codes8conclude
 .text*._RNvMNtNt*7gpulock3sys7processNtB2_9ProcessId7current
 .text*._RNvMNtNt*7gpulock3sys7processNtB2_9ProcessId8liveness
@@ -438,6 +437,7 @@ SECTIONS { .text.hot : {
 .text*._RNvMNtNtNt*7gpulock5model9placement8matchingNtB2_8Matching4seat
 .text*._RNvMNtNtNt*7gpulock7acquire7in_line7arrivalNtB4_6InLine12search_scope
 .text*._RNvMNtNtNt*7gpulock7acquire7in_line7arrivalNtB4_6InLine23seems_outside_all_holds
+.text*._RNvMNtNtNt*7gpulock7acquire7in_line7by_nameNtB4_6InLine7by_name
 .text*._RNvMNtNtNtNt*3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec
 .text*._RNvMNtNtNtNt*3std3sys3pal4unix4timeNtB2_8Timespec3now
 .text*._RNvMNtNtNtNt*3std3sys7process4unix4unixNtNtB4_6common7Command7do_exec
@@ -574,8 +574,8 @@ SECTIONS { .text.hot : {
 .text*._RNvNtNt*7gpulock3sys3dir10read_whole
 .text*._RNvNtNt*7gpulock3sys4mark3set
 .text*._RNvNtNt*7gpulock4pool4scan4read
+.text*._RNvNtNt*7gpulock4pool5queue14open_if_in_use
 .text*._RNvNtNt*7gpulock4pool5queue4open
-.text*._RNvNtNt*7gpulock4pool5queue8is_empty
 .text*._RNvNtNt*7gpulock4pool5store11remove_lock
 .text*._RNvNtNt*7gpulock4pool5store15mark_carried_on
 .text*._RNvNtNt*7gpulock4pool6format9device_in
@@ -613,9 +613,9 @@ SECTIONS { .text.hot : {
 .text*._RNvNtNtNt*7gpulock8commands5usage8recorder6record
 .text*._RNvNtNtNt*8simdutf814implementation3x864avx220validate_utf8_compat
 .text*._RNvNtNtNtNt*3std3sys2io5error4unix12format_error
-.text*._RNvNtNtNtNt*3std3sys2io5error4unix14is_interrupted.772
-.text*._RNvNtNtNtNt*3std3sys2io5error4unix17decode_error_kind.510
-.text*._RNvNtNtNtNt*3std3sys2io5error4unix17decode_error_kind.771
+.text*._RNvNtNtNtNt*3std3sys2io5error4unix14is_interrupted.764
+.text*._RNvNtNtNtNt*3std3sys2io5error4unix17decode_error_kind.504
+.text*._RNvNtNtNtNt*3std3sys2io5error4unix17decode_error_kind.763
 .text*._RNvNtNtNtNtNt*4core3num3imp7flt2dec8strategy5grisu19format_shortest_opt
 .text*._RNvNvMsa_Nt*4core3fmtNtB7_9Formatter12pad_integral12write_prefix
 .text*._RNvNvNt*3std2fs4read5inner
@@ -633,12 +633,12 @@ SECTIONS { .text.hot : {
 .text*._RNvXNtNt*5alloc3vec21spec_from_iter_nestedINtB4_3VecReEINtB2_18SpecFromIterNestedB11_INtNtNt*4core3str4iter6SplitNcEE9from_iter*7gpulock
 .text*._RNvXNtNtNt*3std2os4unix7processNtNtB8_7process7CommandNtB2_10CommandExt4exec
 .text*._RNvXs0_Nt*5alloc5sliceSINtNtB7_3vec3VecTNtNtB7_6string6StringBP_EEINtB5_6ConcatBO_E6concat*7gpulock
-.text*._RNvXs0_NtNt*3nix3sys4timeNtNt*4core4time8DurationINtNtBE_7convert4FromNtB5_8TimeSpecE4from
+.text*._RNvXs0_NtNt*3nix3sys4timeNtNt*4core4time8DurationINtNtBD_7convert4FromNtB5_8TimeSpecE4from
 .text*._RNvXs0_NtNt*7gpulock5model5shareNtB5_5ShareNtNt*4core3fmt7Display3fmt
 .text*._RNvXs0_NtNtNt*4core4iter8adapters10filter_mapINtB5_9FilterMapINtNtNtBb_5array4iter8IntoIterReKjc_ENCNvNtNt*7gpulock8commands4take19inherited_variables0ENtNtNtB9_6traits8iterator8Iterator4nextB1T_
 .text*._RNvXs0_NtNtNt*4core4iter8adapters3mapINtB5_3MapINtNtB7_6copied6CopiedINtNtNtBb_5slice4iter4IterReEEINvMNtNt*12clap_builder7builder14possible_valueNtB1Q_13PossibleValue3newB1I_EENtNtNtB9_6traits8iterator8Iterator4nextB1U_
 .text*._RNvXs0_NtNtNt*4core4iter8adapters3mapINtB5_3MapINtNtB7_6copied6CopiedINtNtNtBb_5slice4iter4IterReEEINvMNtNt*12clap_builder7builder14possible_valueNtB1Q_13PossibleValue3newB1I_EENtNtNtB9_6traits8iterator8Iterator9size_hintB1U_
-.text*._RNvXs1M_Nt*5alloc6stringxNtB6_12SpecToString14spec_to_string.234
+.text*._RNvXs1M_Nt*5alloc6stringxNtB6_12SpecToString14spec_to_string.232
 .text*._RNvXs1Y_Nt*3std4pathNtB6_9ComponentNtNt*4core3cmp9PartialEq2eq
 .text*._RNvXs1_Nt*11toml_parser7decoderINtNt*5alloc6borrow3CoweENtB5_13StringBuilder8push_str
 .text*._RNvXs1_NtNtNt*4core4iter8adapters6filterINtB5_6FilterINtNtB7_10filter_map9FilterMapIBQ_NtNt*3std3env6VarsOsNCNvNtNt*7gpulock8settings4load9variables0ENCB29_s_0ENCB29_s0_0ENtNtNtB9_6traits8iterator8Iterator4nextB2f_
@@ -660,7 +660,6 @@ SECTIONS { .text.hot : {
 .text*._RNvXs3_NtNt*4core4hash3sipINtB5_6HasherNtB5_11Sip13RoundsENtB7_6Hasher5write*7gpulock
 .text*._RNvXs4_NtNt*7gpulock5model6recordNtB5_6RecordNtNt*4core5clone5Clone5clone
 .text*._RNvXs5_Nt*10serde_json4readNtB5_9SliceReadNtB5_4Read9parse_str
-.text*._RNvXs5_Nt*3nix3dirNtB5_10OwningIterNtNtNtNt*4core4iter6traits8iterator8Iterator4next
 .text*._RNvXs6_Nt*7gpulock7acquireNtB5_7NewHoldNtNt*4core5clone5Clone5clone
 .text*._RNvXs7_Nt*7gpulock8settingsNtB5_8SettingsNtNt*4core5clone5Clone5clone
 .text*._RNvXs8_NtNt*7gpulock3cli9argumentsNtB5_7GlobalsNtNt*12clap_builder6derive14FromArgMatches20from_arg_matches_mut
@@ -676,7 +675,7 @@ SECTIONS { .text.hot : {
 .text*._RNvXsK_NtNt*4core3fmt3numoNtB7_8LowerHex3fmt
 .text*._RNvXsZ_Nt*5alloc6stringNtB5_6StringNtNt*4core3fmt5Write10write_char
 .text*._RNvXsZ_Nt*5alloc6stringNtB5_6StringNtNt*4core3fmt5Write9write_str
-.text*._RNvXsZ_Nt*5alloc6stringNtB5_6StringNtNt*4core3fmt5Write9write_str.229
+.text*._RNvXsZ_Nt*5alloc6stringNtB5_6StringNtNt*4core3fmt5Write9write_str.227
 .text*._RNvXs_*16percent_encodingNtB4_13PercentEncodeNtNt*4core3fmt7Display3fmt
 .text*._RNvXs_NtNt*11toml_parser6parser5eventINtNt*5alloc3vec3VecNtB4_5EventENtB4_13EventReceiver10simple_key
 .text*._RNvXs_NtNt*11toml_parser6parser5eventINtNt*5alloc3vec3VecNtB4_5EventENtB4_13EventReceiver10whitespace
@@ -756,7 +755,7 @@ SECTIONS { .text.hot : {
 .text*._RINvMs_NtNtNtNt*7gpulock9scheduler11grid_engine7qmaster4treeNtB5_9XmlStream7elementNtNtB7_7listing10TaskOnHostEBd_
 .text*._RINvMsk_Nt*5alloc3vecINtB6_3VecNtNt*3std4path7PathBufE16extend_desugaredINtNtNtNt*4core4iter8adapters7flatten7FlatMapINtNtB1H_6option4IterNtNtNt*7gpulock4hook7confine11ConfinementEBw_NCNvNtB2T_6prolog3runs_0EEB2V_
 .text*._RINvNt*10serde_json4read11next_or_eofINtB2_6IoReadRNtNtNtNtNt*3std2os4unix3net6stream10UnixStreamEE*7gpulock
-.text*._RINvNt*3nix5fcntl8renameateeRNtNt*3std2fs4FileBD_E*7gpulock
+.text*._RINvNt*3nix5fcntl8renameateeRNtNt*3std2fs4FileBC_E*7gpulock
 .text*._RINvNt*4core3ptr9drop_glueAINtNt*5alloc3vec3VecTNtNtBH_6string6StringB1a_EEj2_E*7gpulock
 .text*._RINvNt*4core3ptr9drop_glueINtNt*5alloc3vec3VecNtNtNt*7gpulock4pool4hold4HoldEEB1e_
 .text*._RINvNt*4core3ptr9drop_glueINtNt*5alloc3vec3VecNtNtNt*7gpulock4pool4hold7JobHoldEEB1e_
@@ -780,7 +779,7 @@ SECTIONS { .text.hot : {
 .text*._RINvNt*4core3ptr9drop_glueNtNt*7gpulock9scheduler9BookedJobEBF_
 .text*._RINvNt*4core3ptr9drop_glueNtNtNt*12clap_builder7builder7command7CommandEBH_
 .text*._RINvNt*4core3ptr9drop_glueNtNtNt*7gpulock3cli9arguments7CommandEBH_
-.text*._RINvNt*4core3ptr9drop_glueNtNtNt*7gpulock3sys5child6AnswerEBH_
+.text*._RINvNt*4core3ptr9drop_glueNtNtNt*7gpulock3sys5child5ReplyEBH_
 .text*._RINvNt*4core3ptr9drop_glueNtNtNt*7gpulock3sys5child7RunningEBH_
 .text*._RINvNt*4core3ptr9drop_glueNtNtNt*7gpulock4pool5store6LockedEBH_
 .text*._RINvNt*4core3ptr9drop_glueNtNtNt*7gpulock4pool5store8WritableEBH_
@@ -881,9 +880,10 @@ SECTIONS { .text.hot : {
 .text*._RNvMNt*4core6optionINtB2_6OptionNtNtNt*7gpulock4pool5watch5WatchE6insertBN_
 .text*._RNvMNt*7gpulock8commandsNtB2_10Invocation18settings_for_shell
 .text*._RNvMNtNt*12clap_builder7builder7commandNtB2_7Command12arg_internal
-.text*._RNvMNtNt*7gpulock3sys5childNtB2_6Answer4wait
-.text*._RNvMNtNt*7gpulock3sys5childNtB2_6Answer5start
-.text*._RNvMNtNt*7gpulock3sys5childNtB2_6Answer6finish
+.text*._RNvMNtNt*7gpulock3sys10open_filesNtB2_6FileId13of_descriptor
+.text*._RNvMNtNt*7gpulock3sys5childNtB2_5Reply4wait
+.text*._RNvMNtNt*7gpulock3sys5childNtB2_5Reply5start
+.text*._RNvMNtNt*7gpulock3sys5childNtB2_5Reply6finish
 .text*._RNvMNtNt*7gpulock3sys6familyNtB2_6Family5found
 .text*._RNvMNtNt*7gpulock3sys6familyNtB2_6Family7members
 .text*._RNvMNtNt*7gpulock3sys7processNtB2_9ProcessId12as_seen_here
@@ -897,7 +897,6 @@ SECTIONS { .text.hot : {
 .text*._RNvMNtNt*7gpulock4pool5watchNtB2_5Watch5sleep
 .text*._RNvMNtNt*7gpulock4pool5watchNtB2_5Watch8add_hold
 .text*._RNvMNtNt*7gpulock4pool6askingNtB2_6Asking4wait
-.text*._RNvMNtNt*7gpulock4pool6ticketNtB2_12TicketFolder11count_up_to
 .text*._RNvMNtNt*7gpulock4pool6ticketNtB2_12TicketFolder5names
 .text*._RNvMNtNt*7gpulock4pool6ticketNtB2_12TicketFolder6ticket
 .text*._RNvMNtNt*7gpulock4pool6ticketNtB2_12TicketFolder7examine
@@ -925,7 +924,6 @@ SECTIONS { .text.hot : {
 .text*._RNvMNtNtNt*7gpulock5model4node5parseNtB4_4Node5parse
 .text*._RNvMNtNtNt*7gpulock5model9placement8matchingNtB2_8Matching9is_met_by
 .text*._RNvMNtNtNt*7gpulock7acquire7in_line11explanationNtB4_6InLine8standing
-.text*._RNvMNtNtNt*7gpulock7acquire7in_line7by_nameNtB4_6InLine6glance
 .text*._RNvMNtNtNt*7gpulock8commands5shell5savedNtB2_5Saved6recall
 .text*._RNvMNtNtNt*7gpulock8commands5shell5savedNtB2_5Saved8variable
 .text*._RNvMNtNtNt*7gpulock8commands5shell6prologNtB2_12PrologOutput7failure
@@ -951,6 +949,7 @@ SECTIONS { .text.hot : {
 .text*._RNvMNtNtNt*7gpulock9scheduler5slurm3jobNtB2_5Slurm4hook
 .text*._RNvMNtNtNt*7gpulock9scheduler5slurm3jobNtB2_5Slurm6answer
 .text*._RNvMNtNtNtNt*3std3sys12thread_local3key4racyNtB2_7LazyKey9lazy_init
+.text*._RNvMNtNtNtNt*3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended
 .text*._RNvMNtNtNtNt*7gpulock9scheduler11grid_engine7qmaster4treeNtB2_7Element4list
 .text*._RNvMNtNtNtNt*7gpulock9scheduler11grid_engine7qmaster4treeNtB2_7Element5field
 .text*._RNvMNtNtNtNt*7gpulock9scheduler11grid_engine7qmaster7complexNtB2_10Consumable5named
@@ -970,6 +969,7 @@ SECTIONS { .text.hot : {
 .text*._RNvMs0_NtNtNt*3std4sync4mpmc5wakerNtB5_9SyncWaker8register
 .text*._RNvMs16_Nt*3std4pathNtB6_4Path11to_path_buf
 .text*._RNvMs16_Nt*3std4pathNtB6_4Path13__strip_prefix
+.text*._RNvMs16_Nt*3std4pathNtB6_4Path9file_name
 .text*._RNvMs1_Nt*9humantime8durationNtB5_6Parser10parse_unit
 .text*._RNvMs1_Nt*9humantime8durationNtB5_6Parser16parse_first_char
 .text*._RNvMs1_NtNtNt*3std4sync4mpmc4listINtB5_7ChannelINtNt*4core6result6ResultNtNtNt*7gpulock3sys5child7RunningNtNtNtB11_2io5error5ErrorEE4recvB1E_
@@ -983,11 +983,11 @@ SECTIONS { .text.hot : {
 .text*._RNvMs3_Nt*10serde_json2deINtB5_12DeserializerNtNtB7_4read9SliceReadE13parse_decimal*7gpulock
 .text*._RNvMs3_Nt*10serde_json2deINtB5_12DeserializerNtNtB7_4read9SliceReadE14f64_from_parts*7gpulock
 .text*._RNvMs6_Nt*5alloc2rcINtB5_2RcNtNt*3std2fs4FileE9drop_slow*7gpulock
-.text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVecNtNtNtNt*3std2os2fd5owned7OwnedFdE8grow_one*7gpulock
 .text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVecNtNtNtNtNt*7gpulock9scheduler11grid_engine7qmaster4tree7ElementE8grow_oneBW_
 .text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVecPaE8grow_one*3std
 .text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVecRNtNtNt*7gpulock4pool4hold4HoldE8grow_oneBT_
 .text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVecTNtNtB7_6string6StringNtNtNt*7gpulock5model4turn6WaiterEE8grow_oneB1e_
+.text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVecTNtNtNtNt*3std2os2fd5owned7OwnedFdINtNt*4core6option6OptionlEEE8grow_one*7gpulock
 .text*._RNvMs7_Nt*5alloc7raw_vecINtB5_6RawVechE8grow_oneB7_
 .text*._RNvMs8_Nt*5alloc7raw_vecINtB5_11RawVecInnerNtNt*3std5alloc6SystemE11finish_growBW_
 .text*._RNvMs8_Nt*5alloc7raw_vecINtB5_11RawVecInnerNtNt*3std5alloc6SystemE14grow_amortizedBW_
@@ -1001,10 +1001,12 @@ SECTIONS { .text.hot : {
 .text*._RNvMs_NtNt*3std6thread6threadNtB4_6Thread11new_current
 .text*._RNvMs_NtNt*3std6thread6threadNtB4_6Thread3new
 .text*._RNvMs_NtNt*3std6thread9spawnhookNtB4_15ChildSpawnHooks15inherit_and_run
+.text*._RNvMs_NtNt*7gpulock3sys3dirNtB4_3Dir11count_up_to
 .text*._RNvMs_NtNt*7gpulock3sys3dirNtB4_3Dir7inspect
 .text*._RNvMs_NtNt*7gpulock3sys3dirNtB4_3Dir9link_into
 .text*._RNvMs_NtNt*7gpulock3sys7processNtB4_7Process11environment
 .text*._RNvMs_NtNt*7gpulock3sys7processNtB4_7Process14status_numbers
+.text*._RNvMs_NtNt*7gpulock3sys7processNtB4_7Process7program
 .text*._RNvMs_NtNt*7gpulock4pool6ticketNtB4_10SeenTicket10look_again
 .text*._RNvMs_NtNt*7gpulock4pool7backlogNtB4_12Predecessors6search
 .text*._RNvMs_NtNt*7gpulock4pool7backlogNtB4_12Predecessors8add_from
@@ -1041,7 +1043,7 @@ SECTIONS { .text.hot : {
 .text*._RNvNt*3std3env11current_dir
 .text*._RNvNt*3std3env11current_exe
 .text*._RNvNt*3std7process4exit
-.text*._RNvNt*5alloc5boxed14box_new_uninit.233
+.text*._RNvNt*5alloc5boxed14box_new_uninit.231
 .text*._RNvNt*7gpulock4hook29leave_the_owners_surroundings
 .text*._RNvNt*7gpulock4hook6epilog
 .text*._RNvNt*7gpulock4pool14all_holds_with
@@ -1064,7 +1066,6 @@ SECTIONS { .text.hot : {
 .text*._RNvNtNt*7gpulock3sys5start11lift_limits
 .text*._RNvNtNt*7gpulock3sys5users4name
 .text*._RNvNtNt*7gpulock3sys6family4fork
-.text*._RNvNtNt*7gpulock3sys7process22exit_signal_if_running
 .text*._RNvNtNt*7gpulock4hook14old_file_modes7restore
 .text*._RNvNtNt*7gpulock4hook6prolog3run
 .text*._RNvNtNt*7gpulock4hook6prolog5grant
@@ -1165,6 +1166,7 @@ SECTIONS { .text.hot : {
 .text*._RNvXs1i_Nt*4core3fmtRlNtB6_7Display3fmt*7gpulock
 .text*._RNvXs2_Nt*10serde_json4readINtB5_6IoReadRNtNtNtNtNt*3std2os4unix3net6stream10UnixStreamENtB5_4Read9parse_str*7gpulock
 .text*._RNvXs2_NtNt*12clap_builder7builder10styled_strNtB5_9StyledStrINtNt*4core7convert4FromReE4from
+.text*._RNvXs2_NtNt*4core5slice3cmpINtNtB9_6option6OptionReEINtB5_14SlicePartialEqBC_E17equal_same_length*7gpulock
 .text*._RNvXs2_NtNt*7gpulock5model6recordNtB5_3JobNtNt*4core3fmt7Display3fmt
 .text*._RNvXs3_NtNt*5alloc2io4utilINtNtNt*4core2io4util4TakeINtBE_5ChainRShINt*14encoding_rs_io17DecodeReaderBytesQDNtNtB7_4read4ReadEL_INtNtB9_3vec3VechEEEEB2l_8read_buf*7gpulock
 .text*._RNvXs4_Nt*5alloc6stringNtB5_6StringNtNt*4core5clone5Clone5clone
