@@ -18,7 +18,7 @@ pub const NO_CGROUPS: &str = "/sys/fs/cgroup has neither cgroup v2 nor the devic
 /// A process that is killed can take seconds to free a large GPU's memory.
 const TIME_TO_DIE: Duration = Duration::from_secs(30);
 
-/// The cgroups that one job is to have. They are in its record before they are made.
+/// The cgroups that one job is to have. Its record and its watcher both know them, so that either can clean up.
 pub struct Confinement {
     hierarchy: Hierarchy,
     shepherd: ProcessId,
@@ -35,7 +35,8 @@ impl Confinement {
         let mut hierarchy = Hierarchy::of_this_machine().ok_or(JobError::Unconfinable(NO_CGROUPS.into()))?;
         let name = format!("gpulock-{}-{}", job.id, shepherd.pid);
         // Below the daemon's cgroup, so that its limits still apply.
-        let mut cgroups = vec![hierarchy.cgroup_of(shepherd.pid)?.join(&name)];
+        let current = hierarchy.cgroup_of(shepherd.pid)?;
+        let mut cgroups = vec![if current.ends_with(&name) { current } else { current.join(&name) }];
         let scope = scheduler.own_cgroup()?;
         match (hierarchy, &scope) {
             // systemd takes over a cgroup that it finds made, and leaves its device program there.
@@ -52,21 +53,33 @@ impl Confinement {
         Ok(Some(Confinement { hierarchy, shepherd, cgroups }))
     }
 
-    /// From now on, what the shepherd starts can open no GPU but `own`.
-    pub fn apply(&self, _: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
-        let closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
+    /// Moves the shepherd to the job's cgroups, unless it is there. That closes no device yet.
+    /// The kernel takes milliseconds for a move, so the prolog does this while it asks the scheduler.
+    pub fn enter(&self, _: Root) -> Result<(), JobError> {
         if self.hierarchy == OWN_V2 {
             cgroup::mount_own_v2().map_err(|error| JobError::Unconfinable(error.to_string()))?;
         }
+        let pid = self.shepherd.pid;
+        // Out of systemd's reach first.
+        let ours = self.cgroups.iter().rev().filter(|path| is_ours(path));
+        ours.filter(|path| !cgroup::members(path).contains(&pid))
+            .try_for_each(|path| cgroup::make(path).and_then(|()| cgroup::move_into(path, pid)))
+            .map_err(blame)
+    }
+
+    /// From now on, what the shepherd starts can open no GPU but `own`.
+    pub fn apply(&self, root: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
+        let closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
+        self.enter(root)?;
         for path in &self.cgroups {
-            cgroup::make(path).map_err(blame)?;
+            if !is_ours(path) {
+                cgroup::make(path).map_err(blame)?;
+            }
             if path.starts_with(self.hierarchy.mount()) {
                 self.hierarchy.close_devices(path, &closed).map_err(blame)?;
             }
         }
-        // Out of systemd's reach first.
-        let mut ours = self.cgroups.iter().rev().filter(|path| is_ours(path));
-        ours.try_for_each(|path| cgroup::move_into(path, self.shepherd.pid)).map_err(blame)
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::model::{request::Request, variables::Variables};
 use crate::pool::{Pool, Side};
 use crate::scheduler::{BookedJob, Scheduler, error::JobError, inventory::Inventory};
 use crate::settings::Settings;
-use crate::sys::privilege::Root;
+use crate::sys::{privilege::Root, wait};
 use std::time::Duration;
 
 /// Records of ended jobs that hold no device do no harm, until they are this many.
@@ -32,11 +32,16 @@ pub fn run(
     if inventory.has_no_gpus() {
         return Ok(None);
     }
+    let confinement = Confinement::plan(settings, scheduler);
     // Even with broken settings, because the answer tells how the job can be sent back.
-    let booked = scheduler.ask(settings);
+    let ask = || scheduler.ask(settings);
+    let booked = match &confinement {
+        // If the move fails, `apply` tries it again and reports it.
+        Ok(Some(confinement)) => wait::both(ask, || drop(confinement.enter(root))).0,
+        _ => ask(),
+    };
     JobError::check_settings(settings)?;
-    let mut booked = booked?;
-    let confinement = Confinement::plan(settings, scheduler)?;
+    let (mut booked, confinement) = (booked?, confinement?);
     booked.job.cgroups.extend(confinement.iter().flat_map(|it| it.cgroups.clone()));
 
     // Acquire, confine and record. If that fails, the job's tasks need the reason.

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Call this before the prolog: while there is no other thread, and the shepherd is in its first cgroup.
+/// Call this before the prolog, while there is no other thread.
 pub fn start(root: Root, settings: &Settings, scheduler: &dyn Scheduler) {
     let Until::SupervisorEnds { process: shepherd, .. } = scheduler.job().until else { return };
     let prolog = ProcessId::current();

@@ -5,6 +5,7 @@ use super::kernel::{KernelFiles, pci_name};
 use super::{ProbeError, lost, nvlink, occupancy, parallel, table, utilisation};
 use crate::model::node::{Device, Node, Vendor, ids::pci_address};
 use crate::sys::nvml::{mig_slot, total_and_used_memory};
+use crate::sys::wait;
 use nvml_wrapper::{Device as Card, Nvml, error::NvmlError};
 use std::path::Path;
 
@@ -74,7 +75,7 @@ fn known_links(node: &Node, earlier: &Node) -> Option<Vec<Vec<u16>>> {
 /// The card, or its MIG instances. The uuid is left empty if the card does not answer.
 fn describe(card: &Card, index: u32, kernel: &KernelFiles, with_utilisation: bool) -> Vec<Device> {
     let health = || (health::check(card), card.total_energy_consumption().ok(), card.uuid());
-    let (mut whole, (health, energy_mj, uuid)) = parallel::both(|| labels(card, index, kernel), health);
+    let (mut whole, (health, energy_mj, uuid)) = wait::both(|| labels(card, index, kernel), health);
     match uuid {
         Ok(uuid) => whole.uuid = uuid,
         Err(error) => return vec![whole.with_fault(&error.into())],

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 const MOST_THREADS: usize = 64;
-const STACK_SIZE: usize = 1 << 20;
 
 /// The answer for each of `items`, in their order.
 pub fn map<T: Sync, A: Send + Sync>(items: &[T], ask: impl Fn(&T) -> A + Sync) -> Vec<A> {
@@ -22,17 +21,9 @@ pub fn map<T: Sync, A: Send + Sync>(items: &[T], ask: impl Fn(&T) -> A + Sync) -
         // A quick driver has answered before many threads have started. Those that cannot start are done without.
         for _ in (1..items.len().min(MOST_THREADS)).take_while(|_| next.load(Ordering::Relaxed) < items.len())
         {
-            let _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work);
+            let _ = thread::Builder::new().stack_size(1 << 20).spawn_scoped(scope, work);
         }
         work();
     });
     answers.into_iter().filter_map(OnceLock::into_inner).collect()
-}
-
-/// The answers to two questions. If no thread can start, they are asked in turn.
-pub fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-    thread::scope(|scope| {
-        let helper = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, &second);
-        (first(), helper.ok().and_then(|it| it.join().ok()).unwrap_or_else(&second))
-    })
 }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// Which of `descriptors` can be read or have been hung up on; none if `deadline` comes first.
@@ -28,9 +29,21 @@ pub fn in_background<T: Send + 'static>(
     call: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<mpsc::Receiver<T>> {
     let (sender, receiver) = mpsc::channel();
-    // An explicit size, because the default can be set from the environment.
-    std::thread::Builder::new().stack_size(512 << 10).spawn(move || drop(sender.send(call())))?;
+    new_thread().spawn(move || drop(sender.send(call())))?;
     Ok(receiver)
+}
+
+/// Makes two calls side by side, or in turn if no thread can start.
+pub fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    thread::scope(|scope| {
+        let helper = new_thread().spawn_scoped(scope, &second);
+        (first(), helper.ok().and_then(|it| it.join().ok()).unwrap_or_else(&second))
+    })
+}
+
+/// With an explicit stack size, because the default can be set from the environment.
+fn new_thread() -> thread::Builder {
+    thread::Builder::new().stack_size(512 << 10)
 }
 
 /// Takes an exclusive `flock`, which lasts until the returned file and its copies are closed.

@@ -1,8 +1,8 @@
 #!/bin/bash
 # Confinement adds less than 10% to the prolog. Jobs with and without it take turns, and their medians are compared.
+# The GPUs are made up, since a run of the probe would hide the cost.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/cell.sh"
-printf '%s\n' 'node cards 4' 'node device_files /dev' 'all name NVIDIA A100' 'all memory_mib 40960' >/srv/double/node
 install /dev/stdin /srv/timed <<END
 #!/bin/bash
 began=\${EPOCHREALTIME/./}
@@ -11,12 +11,12 @@ echo \$((\${EPOCHREALTIME/./} - began)) >>$shared/\$JOB_NAME.times
 END
 set_queue prolog root@/srv/timed
 set_queue epilog "root@$GPULOCK epilog"
-for _ in {1..15}; do
+for _ in {1..31}; do
     for setting in true false; do
-        configure "confine = $setting" 'nvml_library = "/srv/double/libnvidia-ml.so.1"'
+        configure "confine = $setting" 'simulate = 4'
         as-user alice qsub -sync y -N $setting -q all.q@node1 -l gpu=1 -b y -shell n true >/dev/null
     done
 done
-median() { sort -n "$shared/$1.times" | sed -n 8p; }
+median() { sort -n "$shared/$1.times" | sed -n 16p; }
 echo "The prolog takes $(median true) microseconds with confinement, and $(median false) without."
 (($(median true) * 10 < $(median false) * 11))
