@@ -26,8 +26,13 @@ pub struct Confinement {
 }
 
 impl Confinement {
+    /// The cgroups that `enter` and `apply` would make.
+    pub fn cgroups_of(settings: &Settings, scheduler: &dyn Scheduler) -> Vec<PathBuf> {
+        Confinement::plan(settings, scheduler).ok().flatten().map(|it| it.cgroups).unwrap_or_default()
+    }
+
     /// `None` if the job is not to be confined. Slurm's jobs have no shepherd, and Slurm confines them itself.
-    pub fn plan(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Confinement>, JobError> {
+    fn plan(settings: &Settings, scheduler: &dyn Scheduler) -> Result<Option<Confinement>, JobError> {
         let job = scheduler.job();
         let (true, Until::SupervisorEnds { process: shepherd, .. }) = (settings.confine, job.until) else {
             return Ok(None);
@@ -53,24 +58,29 @@ impl Confinement {
         Ok(Some(Confinement { hierarchy, shepherd, cgroups }))
     }
 
-    /// Moves the shepherd to the job's cgroups, unless it is there. That closes no device yet.
-    /// The kernel takes milliseconds for a move, so the prolog does this while it asks the scheduler.
-    pub fn enter(&self, _: Root) -> Result<(), JobError> {
-        if self.hierarchy == OWN_V2 {
+    /// Moves the shepherd to the job's cgroups, if it is to be confined and is not there. That closes no device yet.
+    pub fn enter(
+        _: Root,
+        settings: &Settings,
+        scheduler: &dyn Scheduler,
+    ) -> Result<Option<Confinement>, JobError> {
+        let Some(planned) = Confinement::plan(settings, scheduler)? else { return Ok(None) };
+        if planned.hierarchy == OWN_V2 {
             cgroup::mount_own_v2().map_err(|error| JobError::Unconfinable(error.to_string()))?;
         }
-        let pid = self.shepherd.pid;
+        let pid = planned.shepherd.pid;
         // Out of systemd's reach first.
-        let ours = self.cgroups.iter().rev().filter(|path| is_ours(path));
-        ours.filter(|path| !cgroup::members(path).contains(&pid))
-            .try_for_each(|path| cgroup::make(path).and_then(|()| cgroup::move_into(path, pid)))
-            .map_err(blame)
+        for path in planned.cgroups.iter().rev().filter(|path| is_ours(path)) {
+            if !cgroup::members(path).contains(&pid) {
+                cgroup::make(path).and_then(|()| cgroup::move_into(path, pid)).map_err(blame)?;
+            }
+        }
+        Ok(Some(planned))
     }
 
     /// From now on, what the shepherd starts can open no GPU but `own`.
-    pub fn apply(&self, root: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
+    pub fn apply(&self, _: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
         let closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
-        self.enter(root)?;
         for path in &self.cgroups {
             if !is_ours(path) {
                 cgroup::make(path).map_err(blame)?;

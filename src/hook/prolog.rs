@@ -32,14 +32,11 @@ pub fn run(
     if inventory.has_no_gpus() {
         return Ok(None);
     }
-    let confinement = Confinement::plan(settings, scheduler);
     // Even with broken settings, because the answer tells how the job can be sent back.
     let ask = || scheduler.ask(settings);
-    let booked = match &confinement {
-        // If the move fails, `apply` tries it again and reports it.
-        Ok(Some(confinement)) => wait::both(ask, || drop(confinement.enter(root))).0,
-        _ => ask(),
-    };
+    // The kernel takes milliseconds to move a process to a cgroup, so that is done meanwhile.
+    let enter = || Confinement::enter(root, settings, scheduler);
+    let (booked, confinement) = if settings.confine { wait::both(ask, enter) } else { (ask(), Ok(None)) };
     JobError::check_settings(settings)?;
     let (mut booked, confinement) = (booked?, confinement?);
     booked.job.cgroups.extend(confinement.iter().flat_map(|it| it.cgroups.clone()));

@@ -78,7 +78,7 @@ fn grant(root: Root, settings: &Settings, wrapper: &Wrapper) -> Result<Option<Va
         return prolog::run(root, settings, scheduler);
     }
     let _one_task_at_a_time = Asking::wait(settings, Side::Jobs(root), run.id)?;
-    let confinement = Confinement::plan(settings, scheduler);
+    let confinement = Confinement::enter(root, settings, scheduler);
     let cgroups = confinement.iter().flatten().flat_map(|it| it.cgroups.clone()).collect();
     let mut ended = Vec::new();
     let joined = booked::join(root, settings, run.id, &mut ended, |job| scheduler.as_task_of(job, cgroups));
@@ -96,8 +96,8 @@ fn recover(root: Root, settings: &Settings, wrapper: &Wrapper, error: JobError) 
     }
     let job = scheduler.job().id;
     let _ = scheduler.deliver(&variables::hiding(has_amd_driver()));
-    let planned = Confinement::plan(settings, scheduler);
-    match planned.and_then(|it| it.map_or(Ok(()), |it| it.apply(root, settings, &[]))) {
+    let entered = Confinement::enter(root, settings, scheduler);
+    match entered.and_then(|it| it.map_or(Ok(()), |it| it.apply(root, settings, &[]))) {
         // No job with GPUs starts on such a node. Any other failure could be the owner's way out.
         Err(error @ JobError::Unconfinable(_)) if !needs_gpus => {
             journal::warn(settings, format_args!("started job={job} unconfined: {error}"));

@@ -22,8 +22,7 @@ use std::time::{Duration, Instant};
 pub fn start(root: Root, settings: &Settings, scheduler: &dyn Scheduler) {
     let Until::SupervisorEnds { process: shepherd, .. } = scheduler.job().until else { return };
     let prolog = ProcessId::current();
-    let cgroups =
-        Confinement::plan(settings, scheduler).ok().flatten().map(|it| it.cgroups).unwrap_or_default();
+    let cgroups = Confinement::cgroups_of(settings, scheduler);
     start::in_daemon(|| {
         wait_for(prolog);
         watch(root, settings, scheduler, shepherd, &cgroups);

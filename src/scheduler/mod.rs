@@ -28,7 +28,7 @@ use std::path::PathBuf;
 const FINDERS: [Finder; 2] = [slurm::job::FINDER, grid_engine::job::FINDER];
 
 /// A scheduler, as seen from one of its jobs.
-pub trait Scheduler {
+pub trait Scheduler: Sync {
     /// Which job it is, as far as that is known without a query.
     fn job(&self) -> JobRun;
 

@@ -19,8 +19,8 @@ use crate::settings::{Settings, value::Ids};
 use crate::sys::process::{Process, ProcessId};
 use crate::sys::{self, mark, privilege::Privilege, privilege::Root};
 use crate::text::{print, printable};
-use std::cell::OnceCell;
 use std::env::var;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 pub const FINDER: Finder = Finder {
@@ -43,7 +43,7 @@ pub struct Slurm {
     /// The task or shell that asks. Root's hooks ask for the whole job.
     caller: Option<ProcessId>,
     /// The controller's answer, which also says whether a requeue is safe.
-    answer: OnceCell<(SlurmReport, Option<JobComment>)>,
+    answer: OnceLock<(SlurmReport, Option<JobComment>)>,
     /// With `PrologFlags=RunInJob`, root's hook has only the job's devices and memory.
     is_in_jobs_cgroup: bool,
 }
@@ -86,7 +86,7 @@ impl Slurm {
             run: JobRun { id, run: run.unwrap_or(0), until, role },
             is_batch_step: false,
             caller,
-            answer: OnceCell::new(),
+            answer: OnceLock::new(),
             is_in_jobs_cgroup: false,
         }
     }
