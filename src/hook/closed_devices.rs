@@ -17,10 +17,14 @@ const DRM_MAJOR: u32 = 226;
 const AMD_VENDOR: &str = "0x1002";
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 
+pub fn nvidia_cards() -> Vec<DeviceNumber> {
+    (0..=LAST_NVIDIA_CARD).map(|minor| (NVIDIA_MAJOR, minor)).collect()
+}
+
 pub fn all_but(own: &[HeldDevice], device_folder: &Path) -> dir::Result<Vec<DeviceNumber>> {
     let is_foreign = |file: String| !own.iter().any(|device| device.file.as_ref() == Some(&file));
-    let cards = (0..=LAST_NVIDIA_CARD).filter(|minor| is_foreign(format!("nvidia{minor}")));
-    let mut closed = Vec::from_iter(cards.map(|minor| (NVIDIA_MAJOR, minor)));
+    let mut closed = nvidia_cards();
+    closed.retain(|(_, minor)| is_foreign(format!("nvidia{minor}")));
     let nodes =
         amd_render_nodes(device_folder)?.into_iter().filter(|it| is_foreign(format!("dri/renderD{it}")));
     closed.extend(nodes.map(|minor| (DRM_MAJOR, minor)));

@@ -41,6 +41,7 @@ impl Confinement {
         let name = format!("gpulock-{}-{}", job.id, shepherd.pid);
         // Below the daemon's cgroup, so that its limits still apply.
         let current = hierarchy.cgroup_of(shepherd.pid)?;
+        let is_listing = hierarchy == Hierarchy::V1 && !cgroup::allows_by_default(&current)?;
         let mut cgroups = vec![if current.ends_with(&name) { current } else { current.join(&name) }];
         let scope = scheduler.own_cgroup()?;
         match (hierarchy, &scope) {
@@ -48,17 +49,20 @@ impl Confinement {
             (Hierarchy::V2(_), _) => cgroups.extend(scope.iter().map(|scope| hierarchy.mount().join(scope))),
             // Under v1, systemd decides which devices cgroup a scope's processes are in, and what it allows.
             // The kernel applies a v2 cgroup's device program as well, and there the job stays with its shepherd.
-            (Hierarchy::V1, Some(_)) => (hierarchy, cgroups) = (OWN_V2, vec![OWN_V2.mount().join(&name)]),
+            // That also serves below a list of allowed devices, where `195:*` cannot be narrowed to one card.
+            (Hierarchy::V1, _) if scope.is_some() || is_listing => {
+                (hierarchy, cgroups) = (OWN_V2, vec![OWN_V2.mount().join(&name)]);
+            }
             // Under v1, systemd moves all that it counts to a unit back to that unit's devices cgroup, as
             // after a reload. So the job leaves the unit in systemd's own tree, which has no limits.
-            (Hierarchy::V1, None) => cgroups.extend(cgroup::in_systemds_v1_tree(&name)),
+            (Hierarchy::V1, _) => cgroups.extend(cgroup::in_systemds_v1_tree(&name)),
         }
         // systemd does not make this one if it finds the scope made in v2, and does not always remove it.
         cgroups.extend(scope.and_then(cgroup::in_systemds_v1_tree));
         Ok(Some(Confinement { hierarchy, shepherd, cgroups }))
     }
 
-    /// Moves the shepherd to the job's cgroups, if it is to be confined and is not there. That closes no device yet.
+    /// Moves the shepherd to the job's cgroups, if it is to be confined and is not there.
     pub fn enter(
         _: Root,
         settings: &Settings,
@@ -75,12 +79,25 @@ impl Confinement {
                 cgroup::make(path).and_then(|()| cgroup::move_into(path, pid)).map_err(blame)?;
             }
         }
+        // v1 takes a write for each device, so all cards are closed now, and the job's few are opened later.
+        if planned.hierarchy == Hierarchy::V1 {
+            planned
+                .hierarchy
+                .close_devices(&planned.cgroups[0], &closed_devices::nvidia_cards())
+                .map_err(blame)?;
+        }
         Ok(Some(planned))
     }
 
     /// From now on, what the shepherd starts can open no GPU but `own`.
     pub fn apply(&self, _: Root, settings: &Settings, own: &[HeldDevice]) -> Result<(), JobError> {
-        let closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
+        let mut closed = closed_devices::all_but(own, &settings.device_folder).map_err(blame)?;
+        if self.hierarchy == Hierarchy::V1 {
+            let cards = closed_devices::nvidia_cards();
+            let own_cards = cards.iter().filter(|card| !closed.contains(card));
+            cgroup::reopen_in_v1(&self.cgroups[0], own_cards).map_err(blame)?;
+            closed.retain(|it| !cards.contains(it));
+        }
         for path in &self.cgroups {
             if !is_ours(path) {
                 cgroup::make(path).map_err(blame)?;

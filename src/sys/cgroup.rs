@@ -53,14 +53,34 @@ impl Hierarchy {
 
     /// Makes opening any of `closed` fail with `EPERM` in `cgroup`. What its parent forbids stays forbidden.
     pub fn close_devices(self, cgroup: &Path, closed: &[DeviceNumber]) -> dir::Result<()> {
-        let rule = |(major, minor): &DeviceNumber| format!("c {major}:{minor} rw");
         match self {
-            Hierarchy::V1 => write_each(&cgroup.join("devices.deny"), closed.iter().map(rule)),
+            Hierarchy::V1 => write_each(&cgroup.join("devices.deny"), closed.iter().map(v1_rule)),
             Hierarchy::V2(_) => File::open(cgroup)
                 .and_then(|folder| device_program::attach(&folder, closed))
                 .map_err(FileError::at("attach a device program to", cgroup)),
         }
     }
+}
+
+fn v1_rule((major, minor): &DeviceNumber) -> String {
+    format!("c {major}:{minor} rw")
+}
+
+/// Undoes `close_devices` for `devices`, except those that the parent forbids.
+pub fn reopen_in_v1<'a>(
+    cgroup: &Path,
+    mut devices: impl Iterator<Item = &'a DeviceNumber>,
+) -> dir::Result<()> {
+    devices.try_for_each(|device| match write_each(&cgroup.join("devices.allow"), [v1_rule(device)]) {
+        Err(error) if error.source.raw_os_error() == Some(Errno::EPERM as i32) => Ok(()),
+        result => result,
+    })
+}
+
+/// False for a v1 cgroup that allows only the devices on a list, as under systemd's `DeviceAllow=`.
+pub fn allows_by_default(cgroup: &Path) -> dir::Result<bool> {
+    let file = cgroup.join("devices.list");
+    Ok(read(&file).map_err(FileError::at("read", &file))?.starts_with("a "))
 }
 
 /// `None` on a machine that has only v2.

@@ -54,6 +54,23 @@ done
 expect_match 'take .enable_systemd. out' "$(shepherd 'echo started' enable_systemd=0 2>&1 || true)"
 expect '' "$(held)$(job_cgroups)"
 
+# Under v1, a unit with DeviceAllow= has a list of what is allowed, from which one card of many cannot be struck.
+if [[ -d /sys/fs/cgroup/devices && ! -d /sys/fs/cgroup/unified ]]; then
+    unit=/sys/fs/cgroup/devices/listing
+    mkdir $unit
+    echo a >$unit/devices.deny
+    for major in 1 195; do echo "c $major:* rw" >$unit/devices.allow; done
+    rm /srv/ocs/default/common/slice_name "$shared"/job.*
+    (
+        echo $BASHPID >$unit/cgroup.procs
+        shepherd "env \$(cat environment) as-user alice $shared/tries job ${cards[*]} && $GPULOCK epilog"
+    ) &
+    expect "2 $(own job)" "$(own job | wc -w) $(opens job)"
+    finish job
+    wait $!
+    eventually prints '' job_cgroups
+fi
+
 # A trial run confines nothing.
 echo 'observe = true' >>/etc/gpulock.toml
 expect "$(</proc/self/cgroup)" "$(shepherd "cat /proc/self/cgroup")"
