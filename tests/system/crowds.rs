@@ -49,6 +49,21 @@ fn a_command_that_nobody_has_reaped_holds_nothing() {
 }
 
 #[test]
+fn a_waiter_gets_past_the_unreaped_commands_of_another_user() {
+    if lacks(&["root"]) {
+        return;
+    }
+    let node = Sandbox::new(1);
+    let holders = crowd(&node, 0);
+    holders[1..].iter().for_each(make_zombie);
+    // She may not remove their locks, so she meets them at every look.
+    let waiter = node.holder("--timeout 20s").user(ALICE).start();
+    assert!(waiter.error_line().contains("waiting for"));
+    make_zombie(&holders[0]);
+    assert_eq!(waiter.line(), "0");
+}
+
+#[test]
 fn a_child_keeps_the_hold_of_a_command_that_has_ended() {
     let node = Sandbox::new(2);
     let _crowd = crowd(&node, 0);

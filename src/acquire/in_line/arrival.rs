@@ -29,6 +29,7 @@ impl<'a> InLine<'a> {
             place,
             last_sleep: None,
             ended: Vec::new(),
+            unsure_since: None,
             arrival: None,
             turn: None,
             seen: None,

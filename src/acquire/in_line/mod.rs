@@ -17,7 +17,7 @@ use crate::model::turn::{Ticket, Turn, WaiterState};
 use crate::model::{device_list::DeviceList, node::Node, state::OutsideUse, variables::Variables};
 use crate::pool::{
     hold::Hold,
-    queue::Place,
+    queue::{Place, TICK},
     summary::GoesByName,
     watch::{Waking, Watch},
 };
@@ -31,8 +31,10 @@ pub struct InLine<'a> {
     scope_search: ScopeSearch,
     place: Place,
     last_sleep: Option<Waking>,
-    /// The holders whose end that sleep saw. Until somebody reaps them, their pids still exist.
+    /// The holders whose end it has seen. Until somebody reaps them, their pids still exist.
     ended: Vec<Pid>,
+    /// Since when it has been waiting on the word of locks' names alone.
+    unsure_since: Option<Instant>,
     /// When it first joined the queue.
     arrival: Option<Duration>,
     /// What the last survey found that it could use, before yielding to anybody.
@@ -67,7 +69,8 @@ impl<'a> InLine<'a> {
     pub fn sleep(&mut self, watch: Watch, deadline: Option<Instant>) -> bool {
         self.seen = None;
         let (waking, ended) = watch.sleep(deadline, self.last_sleep);
-        (self.last_sleep, self.ended) = (Some(waking), ended);
+        self.last_sleep = Some(waking);
+        self.ended.extend(ended);
         let was_woken = waking != Waking::Timeout;
         self.stamp();
         if !was_woken
@@ -94,8 +97,10 @@ impl<'a> InLine<'a> {
     }
 
     pub fn attempt(&mut self, node: &Node) -> Result<Answer, AcquireError> {
-        // Names can show a hold that has gone, so a waiter reads every lock at each tick.
-        let by_name = self.by_name().filter(|_| self.last_sleep != Some(Waking::Timeout));
+        // Names can show a hold that has gone, so a waiter reads every lock once a tick, however often it is woken.
+        let is_due = self.last_sleep == Some(Waking::Timeout)
+            || self.unsure_since.is_some_and(|since| since.elapsed() >= TICK);
+        let by_name = self.by_name().filter(|_| !is_due);
         self.attempt_with(node, by_name.as_deref())
     }
 
@@ -120,6 +125,8 @@ impl<'a> InLine<'a> {
             Outcome::Declined(_) if went_by_names && watch.is_none() => self.attempt_with(node, None),
             Outcome::Declined(holds) => {
                 self.seen = Some(holds);
+                self.unsure_since = went_by_names.then(|| self.unsure_since.unwrap_or_else(Instant::now));
+                self.ended.retain(|_| went_by_names);
                 Ok(Answer::Blocked { watch: watch.unwrap_or_default(), sees_memory })
             }
         }
