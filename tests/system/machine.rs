@@ -73,7 +73,9 @@ fn confine_open_cluster_scheduler(kernel_arguments: &[&str]) {
 #[test]
 #[ignore = "compares times"]
 fn confinement_cost() {
-    assert_eq!(run_machine(&["confinement_cost"], &[], None), Failures::new());
+    for kernel_arguments in [&[], CGROUP_V1] {
+        assert_eq!(run_machine(&["confinement_cost"], kernel_arguments, None), Failures::new());
+    }
 }
 
 fn check(failures: &LazyLock<Failures>, scenario: &str) {
